@@ -1,0 +1,43 @@
+"""The shape of a hybrid network. Importing this does not import torch."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Stem = Literal["pool", "stride"]
+
+NORM_GROUPS = 8
+MLP_RATIO = 4
+
+
+@dataclass(frozen=True, kw_only=True)
+class Architecture:
+    width: int
+    blocks: int
+    heads: int
+    stem: Stem = "pool"
+
+    def __post_init__(self) -> None:
+        if self.width < 1 or self.width % (4 * NORM_GROUPS):
+            raise ValueError(f"width must be a positive multiple of 32, not {self.width}")
+        if self.blocks < 1:
+            raise ValueError(f"blocks must be at least 1, not {self.blocks}")
+        if self.heads < 1 or self.width % self.heads:
+            raise ValueError(f"heads must divide width ({self.width}), and {self.heads} does not")
+        if self.stem not in ("pool", "stride"):
+            raise ValueError(f"stem must be 'pool' or 'stride', not {self.stem!r}")
+
+    @property
+    def channels(self) -> tuple[int, int, int, int]:
+        """The image's channels, then each convolution block's."""
+        return 3, self.width // 4, self.width // 2, self.width
+
+    def tokens(self, image_size: int) -> int:
+        """Patches plus the CLS token. Pooling drops an odd last row; a stride keeps it."""
+        side = image_size // 8 if self.stem == "pool" else -(-image_size // 8)
+        return side**2 + 1
+
+
+PAPER_MODELS = {
+    "small": Architecture(width=128, blocks=4, heads=4),
+    "large": Architecture(width=256, blocks=6, heads=8),
+}

@@ -1,0 +1,76 @@
+"""The packed data set on disk: one array of images and one of labels for each split."""
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import numpy as np
+
+FORMAT = 1
+MANIFEST = "manifest.json"
+
+
+class Split(NamedTuple):
+    images: np.ndarray  # uint8 [count, size, size, 3]
+    labels: np.ndarray  # int64 [count]
+
+
+@dataclass(frozen=True)
+class PackedData:
+    """`train` fits the weights, `select` stops and tunes, `score` gives the reported accuracy."""
+
+    train: Split
+    select: Split
+    score: Split
+    classes: list[str]
+    fingerprint: str
+
+    @property
+    def image_size(self) -> int:
+        return int(self.train.images.shape[1])
+
+    @property
+    def selects_on_score(self) -> bool:
+        return self.select is self.score
+
+    @classmethod
+    def open(cls, folder: Path) -> Self:
+        """Map a folder made by `write_packed` into memory."""
+        manifest = json.loads((folder / MANIFEST).read_text(encoding="utf-8"))
+        if manifest["format"] != FORMAT:
+            raise ValueError(
+                f"{folder} holds packed data of format {manifest['format']}, "
+                f"and this version reads format {FORMAT}"
+            )
+        splits = {
+            # Copy-on-write, since torch refuses to wrap a read-only array.
+            name: Split(*(np.load(_file(folder, name, part), "c") for part in Split._fields))
+            for name in manifest["counts"]
+        }
+        splits.setdefault("select", splits["score"])
+        return cls(**splits, classes=manifest["classes"], fingerprint=manifest["fingerprint"])
+
+
+def write_packed(folder: Path, splits: Mapping[str, Split], classes: Sequence[str]) -> None:
+    """Write `train`, `score` and, unless the scoring images also select, `select`."""
+    folder.mkdir(parents=True, exist_ok=True)
+    digest = hashlib.sha256(json.dumps(list(classes)).encode())
+    for name, split in sorted(splits.items()):
+        for part, array in split._asdict().items():
+            np.save(_file(folder, name, part), array)
+            digest.update(f"{name} {part} {array.shape}".encode())
+            digest.update(np.ascontiguousarray(array).data)
+    manifest = {
+        "format": FORMAT,
+        "classes": list(classes),
+        "counts": {name: len(split.labels) for name, split in sorted(splits.items())},
+        "fingerprint": digest.hexdigest(),
+    }
+    (folder / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n", encoding="utf-8")
+
+
+def _file(folder: Path, split: str, part: str) -> Path:
+    return folder / f"{split}_{part}.npy"

@@ -1,0 +1,72 @@
+"""What a run leaves behind. Importing this does not import torch."""
+
+from dataclasses import asdict, dataclass
+from typing import Any, Literal, Self
+
+from tsallis_attention.training.settings import RunSettings
+
+FORMAT = 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Epoch:
+    """Each list has one value a layer, measured on a fixed sample of selection images."""
+
+    epoch: int  # from 1
+    lr: float
+    train_loss: float  # cross-entropy alone
+    train_penalty: float
+    train_accuracy: float
+    select_loss: float
+    select_accuracy: float
+    entropy: list[float]  # normalised, at the run's q
+    effective_keys: list[float]  # at the run's q
+    shannon_entropy: list[float]  # normalised
+    seconds: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Origin:
+    """What decides a run's result besides its settings."""
+
+    data: str
+    code: str
+    torch: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunRecord:
+    """Scores are those of the epoch that was best on the selection split.
+
+    A run that diverged keeps the scores of its best epoch before that; with none, they are None.
+    """
+
+    settings: RunSettings
+    origin: Origin
+    hardware: str
+    status: Literal["finished", "diverged"]
+    reason: str  # why it ended
+    best_epoch: int | None
+    select_accuracy: float | None
+    accuracy: float | None  # on the scoring split
+    predictions: list[int]  # one class a scoring image
+    epochs: list[Epoch]
+
+    @property
+    def seconds(self) -> float:
+        return sum(epoch.seconds for epoch in self.epochs)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"format": FORMAT} | asdict(self)
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> Self:
+        fields = dict(stored)
+        if (found := fields.pop("format")) != FORMAT:
+            raise ValueError(f"the run record has format {found}, and this version reads {FORMAT}")
+        nested = {
+            "settings": RunSettings.from_dict(fields["settings"]),
+            "origin": Origin(**fields["origin"]),
+            "epochs": [Epoch(**epoch) for epoch in fields["epochs"]],
+        }
+        return cls(**fields | nested)
