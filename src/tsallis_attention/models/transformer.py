@@ -1,0 +1,47 @@
+"""The pre-norm transformer block."""
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from tsallis_attention.models.architecture import MLP_RATIO
+from tsallis_attention.penalty.attention import RowEntropy, attend
+from tsallis_attention.penalty.dropout import kept, survivor_scale
+
+
+class Block(nn.Module):
+    """With `cls_only`, only the CLS token comes out: all that the last block is asked for."""
+
+    def __init__(self, width: int, heads: int, cls_only: bool) -> None:
+        super().__init__()
+        self.heads, self.cls_only = heads, cls_only
+        self.norm1, self.norm2 = nn.LayerNorm(width), nn.LayerNorm(width)
+        self.qkv, self.proj = nn.Linear(width, 3 * width), nn.Linear(width, width)
+        self.expand = nn.Linear(width, MLP_RATIO * width)
+        self.contract = nn.Linear(MLP_RATIO * width, width)
+        self.dropped_widths = [width, MLP_RATIO * width, width]
+
+    def forward(
+        self,
+        x: Tensor,  # [batch, tokens, width]
+        q: Tensor | None,  # None skips the entropy
+        dropout: Tensor,
+        token_words: Tensor | None,  # [batch, tokens]; None skips dropout
+        unit_words: Tensor | None,  # [sum(dropped_widths)]
+    ) -> tuple[Tensor, RowEntropy | None]:
+        wanted = slice(1 if self.cls_only else None)
+
+        def drop(y: Tensor, site: int) -> Tensor:
+            if token_words is None or unit_words is None:
+                return y
+            units = unit_words.split(self.dropped_widths)[site]
+            return y * kept(token_words[:, wanted], units, dropout) * survivor_scale(dropout)
+
+        packed = self.qkv(self.norm1(x)).unflatten(-1, (3, self.heads, -1))
+        query, key, value = (part.transpose(1, 2) for part in packed.unbind(2))
+        if q is None:
+            mixed, rows = F.scaled_dot_product_attention(query[:, :, wanted], key, value), None
+        else:
+            mixed, rows = attend(query, key, value, q=q)
+        x = x[:, wanted] + drop(self.proj(mixed[:, :, wanted].transpose(1, 2).flatten(2)), 0)
+        hidden = drop(F.gelu(self.expand(self.norm2(x))), 1)
+        return x + drop(self.contract(hidden), 2), rows

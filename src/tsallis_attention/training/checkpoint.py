@@ -1,0 +1,88 @@
+"""A run's state between epochs, as one .npz file with no pickles in it."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import torch
+
+from tsallis_attention.training.learner import Learner
+from tsallis_attention.training.record import Epoch
+
+FORMAT = 1
+
+
+@dataclass
+class History:
+    epochs: list[Epoch] = field(default_factory=list)
+    best_weights: dict[str, np.ndarray] = field(default_factory=dict)
+
+    @property
+    def best(self) -> Epoch | None:
+        """The first epoch with the highest selection accuracy."""
+        return max(self.epochs, key=lambda epoch: epoch.select_accuracy, default=None)
+
+
+def weights_of(learner: Learner) -> dict[str, np.ndarray]:
+    return {name: x.cpu().numpy().copy() for name, x in learner.model.state_dict().items()}
+
+
+def set_weights(learner: Learner, weights: dict[str, np.ndarray]) -> None:
+    learner.model.load_state_dict({name: torch.from_numpy(x) for name, x in weights.items()})
+
+
+def save_checkpoint(path: Path, key: str, learner: Learner, history: History) -> None:
+    header = {
+        "format": FORMAT,
+        "key": key,
+        "epochs": [asdict(epoch) for epoch in history.epochs],
+        "scaler": learner.scaler.state_dict(),
+    }
+    arrays: dict[str, Any] = {"header": np.array(json.dumps(header))}
+    arrays |= {f"weights/{name}": x for name, x in weights_of(learner).items()}
+    arrays |= {f"best/{name}": x for name, x in history.best_weights.items()}
+    for index, state in learner.optimizer.state_dict()["state"].items():
+        arrays |= {f"optimizer/{index}/{name}": x.cpu().numpy() for name, x in state.items()}
+    with replacing(path) as file:
+        np.savez(file, **arrays)
+
+
+def load_checkpoint(path: Path, key: str, learner: Learner) -> History:
+    with np.load(path) as arrays:
+        header = json.loads(arrays["header"].item())
+        if (header["format"], header["key"]) != (FORMAT, key):
+            raise ValueError(f"{path} is a checkpoint of other settings, data or code")
+
+        def under(prefix: str) -> dict[str, np.ndarray]:
+            return {n.removeprefix(prefix): arrays[n] for n in arrays if n.startswith(prefix)}
+
+        set_weights(learner, under("weights/"))
+        # Set directly: load_state_dict would replace the learning-rate tensor, and keep the
+        # file's memory order where the fused update needs the parameter's.
+        for index, parameter in enumerate(learner.model.parameters()):
+            for name, array in under(f"optimizer/{index}/").items():
+                like = learner.lr if name == "step" else parameter
+                state = torch.empty_like(like).copy_(torch.from_numpy(array))
+                learner.optimizer.state[parameter][name] = state
+        learner.scaler.load_state_dict(header["scaler"])
+        return History([Epoch(**epoch) for epoch in header["epochs"]], under("best/"))
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """A file that takes `path`'s place only once it is whole and on the disk."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(path.name + ".partial")
+    try:
+        with partial.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
