@@ -1,0 +1,1 @@
+"""Speed and memory on this machine, side by side with the alternatives."""

@@ -1,0 +1,82 @@
+"""Measure speed and memory on this machine, side by side with plain PyTorch."""
+
+import argparse
+from itertools import product
+
+import torch
+
+from tsallis_attention.bench import attention, training
+from tsallis_attention.bench.measure import peak_flops, print_table
+from tsallis_attention.models.architecture import PAPER_MODELS
+from tsallis_attention.training.numerics import (
+    DTYPES,
+    describe_hardware,
+    prepare_process,
+    resolve_numerics,
+)
+
+TABLES = ("operator", "training", "memory")
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise ValueError(text)
+    return int(text)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        "tsallis bench", description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
+    )
+    add = parser.add_argument
+    add("--tables", nargs="+", choices=TABLES, default=TABLES, help="what to measure")
+    add("--device", choices=["auto", "cpu", "cuda"], default="auto", help="where")
+    add("--precision", choices=["auto", *DTYPES], default="auto", help="for all candidates")
+    add("--threads", type=positive, default=torch.get_num_threads(), help="CPU threads")
+    add("--repeats", type=positive, default=5, help="turns that each candidate takes")
+    add("--tokens", nargs="+", type=positive, default=[200, 401, 1024, 4096], help="operator")
+    add("--head-sizes", nargs="+", type=positive, default=[32], help="operator")
+    add("--models", nargs="+", choices=PAPER_MODELS, default=["small"], help="training, memory")
+    add("--stems", nargs="+", choices=["pool", "stride"], default=["pool"], help="training, memory")
+    add("--sizes", nargs="+", type=positive, default=[160], help="training, memory: pixels a side")
+    add("--batches", nargs="+", type=positive, default=[32], help="training, memory")
+    add("--penalty", nargs="+", choices=["yes", "no"], default=["yes", "no"], help="training")
+    return parser
+
+
+def main(argv: list[str] | None = None) -> None:
+    parser = _parser()
+    options = parser.parse_args(argv)
+    if min(options.sizes) < 8 or min(options.tokens) < 2:
+        parser.error("--sizes must be at least 8, and --tokens at least 2")
+    try:
+        numerics = resolve_numerics(options.device, options.precision, True, options.threads)
+    except ValueError as error:
+        parser.error(str(error))
+    prepare_process(numerics)  # the allocator's settings hold for every candidate
+    device, dtype = torch.device(numerics.device), DTYPES[numerics.precision]
+    peak = peak_flops(device, dtype)
+    print(
+        f"{describe_hardware(numerics)}, {numerics.precision}, {numerics.threads} threads, "
+        f"torch {torch.__version__}. A large matrix product reaches {peak / 1e9:,.0f} GFLOP/s."
+    )
+
+    shapes = list(product(options.models, options.stems, options.sizes, options.batches))
+    if "operator" in options.tables:
+        rows = attention.speed_rows(
+            device, dtype, options.tokens, options.head_sizes, options.repeats
+        )
+        print_table("Operator, forward and backward", rows)
+    if "training" in options.tables:
+        cases = [
+            training.Case(*s, arm == "yes", numerics) for arm in options.penalty for s in shapes
+        ]
+        print_table("Training step", (training.speed_row(c, peak, options.repeats) for c in cases))
+    if "memory" in options.tables:
+        print_table("Operator's peak memory", attention.memory_rows(device, dtype))
+        cases = [training.Case(*shape, True, numerics) for shape in shapes]
+        print_table("Training step's peak memory", map(training.memory_row, cases))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,88 @@
+"""The operator, forward and backward, against the materialised form and against SDPA."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from tsallis_attention.bench.measure import (
+    Step,
+    mebibytes,
+    milliseconds,
+    peak_bytes,
+    peak_flops,
+    time_side_by_side,
+)
+from tsallis_attention.bench.plain import plain_attention
+from tsallis_attention.penalty.attention import attention_with_entropy
+
+Q = 1.466
+HEADS = 4
+# The batch shrinks as rows grow, keeping about this many scores.
+SCORES = {"cpu": 2 * 10**7, "mps": 10**8, "cuda": 10**9}
+
+
+def speed_rows(
+    device: torch.device,
+    dtype: torch.dtype,
+    lengths: Sequence[int],
+    head_sizes: Sequence[int],
+    repeats: int,
+) -> Iterator[dict[str, object]]:
+    peak = peak_flops(device, dtype)
+    for size in head_sizes:
+        for tokens in lengths:
+            batch = min(1024, max(1, round(SCORES[device.type] / (HEADS * tokens**2))))
+            shape = (batch, HEADS, tokens, size)
+            torch.compiler.reset()
+            functions = {
+                "ours": partial(attention_with_entropy, q=Q),
+                "plain": torch.compile(partial(plain_attention, q=Q), dynamic=False),
+                "sdpa": _no_entropy,
+            }
+            steps = {name: _step(call, shape, device, dtype) for name, call in functions.items()}
+            ours, plain, sdpa = time_side_by_side(steps, device, repeats).values()
+            operations = 7 * 2 * batch * HEADS * tokens**2 * size  # seven matrix products
+            yield {
+                "batch x heads x tokens x size": " x ".join(map(str, shape)),
+                "ours, ms": milliseconds(ours.seconds),
+                "plain compiled, ms": milliseconds(plain.seconds),
+                "SDPA, ms": milliseconds(sdpa.seconds),
+                "speed-up over plain": f"{plain.seconds / ours.seconds:.2f}",
+                "time / SDPA's": f"{ours.seconds / sdpa.seconds:.2f}",
+                "share of peak": f"{operations / ours.seconds / peak:.0%}",
+                "first call (ours, plain), s": f"{ours.first_seconds:.1f}, {plain.first_seconds:.1f}",
+            }
+
+
+def memory_rows(device: torch.device, dtype: torch.dtype) -> Iterator[dict[str, object]]:
+    for tokens in (1024, 4096, 16384):
+        step = _step(partial(attention_with_entropy, q=Q), (1, HEADS, tokens, 32), device, dtype)
+        yield {
+            "batch x heads x tokens x size": f"1 x {HEADS} x {tokens} x 32",
+            "ours, MiB": mebibytes(peak_bytes(step, device)),
+            "one attention matrix, MiB": mebibytes(HEADS * tokens**2 * dtype.itemsize),
+        }
+
+
+def _no_entropy(query: Tensor, key: Tensor, value: Tensor) -> tuple[Tensor]:
+    return (F.scaled_dot_product_attention(query, key, value),)
+
+
+def _step(
+    call: Callable[..., tuple[Tensor, ...]],
+    shape: tuple[int, ...],
+    device: torch.device,
+    dtype: torch.dtype,
+) -> Step:
+    *inputs, d_output = (torch.randn(shape, device=device, dtype=dtype) for _ in range(4))
+    seeds = d_output, torch.randn(shape[:3], device=device)
+    inputs = [x.requires_grad_() for x in inputs]
+
+    def step() -> object:
+        results = call(*inputs)
+        return torch.autograd.grad(results, inputs, seeds[: len(results)])
+
+    return step

@@ -1,0 +1,87 @@
+"""Timing candidates against each other, weighing their memory, and printing the result."""
+
+import statistics
+import time
+from collections.abc import Callable, Iterable, Mapping
+from itertools import accumulate
+from typing import NamedTuple
+
+import torch
+
+Step = Callable[[], object]
+
+SAMPLE_SECONDS = 0.05  # quick steps are repeated to fill this, which hides the clock's cost
+
+
+class Timing(NamedTuple):
+    seconds: float  # the median for one step
+    first_seconds: float  # the first step, with its compilation
+
+
+def time_side_by_side(
+    steps: Mapping[str, Step], device: torch.device, repeats: int
+) -> dict[str, Timing]:
+    """The candidates take turns, so that a change in the machine's load falls on all alike."""
+    first = {name: _seconds(step, device) for name, step in steps.items()}
+    return {
+        name: Timing(seconds, first[name])
+        for name, seconds in _take_turns(steps, device, repeats).items()
+    }
+
+
+def peak_bytes(step: Step, device: torch.device) -> int:
+    """The most tensor memory that one step holds, beyond what was held before it."""
+    if device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        step()
+        return torch.cuda.max_memory_allocated() - before
+    with torch.autograd.profiler.profile(profile_memory=True) as profile:
+        step()
+    events = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]
+    events.sort(key=lambda event: event.start_ns())
+    return max(accumulate((event.nbytes() for event in events), initial=0))
+
+
+def peak_flops(device: torch.device, dtype: torch.dtype) -> float:
+    """What a large matrix product reaches, in operations a second."""
+    size = 8192 if device.type == "cuda" else 1536
+    left, right = torch.randn(2, size, size, device=device, dtype=dtype)
+    timing = time_side_by_side({"product": lambda: left @ right}, device, 5)["product"]
+    return 2 * size**3 / timing.seconds
+
+
+def print_table(title: str, rows: Iterable[Mapping[str, object]]) -> None:
+    """Markdown, each row as soon as it is measured."""
+    print(f"\n### {title}\n")
+    for index, row in enumerate(rows):
+        if index == 0:
+            print(f"| {' | '.join(row)} |\n|{'---|' * len(row)}")
+        print(f"| {' | '.join(map(str, row.values()))} |", flush=True)
+
+
+def milliseconds(seconds: float) -> str:
+    return f"{seconds * 1e3:.3g}" if seconds < 0.1 else f"{seconds * 1e3:,.0f}"
+
+
+def mebibytes(count: int) -> str:
+    return f"{count / 2**20:,.0f}"
+
+
+def _take_turns(steps: Mapping[str, Step], device: torch.device, repeats: int) -> dict[str, float]:
+    calls = {name: 1 + int(SAMPLE_SECONDS / _seconds(step, device)) for name, step in steps.items()}
+    turns = [
+        {name: _seconds(step, device, calls[name]) for name, step in steps.items()}
+        for _ in range(repeats)
+    ]
+    return {name: statistics.median(turn[name] for turn in turns) for name in steps}
+
+
+def _seconds(step: Step, device: torch.device, calls: int = 1) -> float:
+    synchronize = torch.get_device_module(device).synchronize
+    synchronize()
+    start = time.perf_counter()
+    for _ in range(calls):
+        step()
+    synchronize()
+    return (time.perf_counter() - start) / calls

@@ -1,0 +1,1 @@
+"""The fused operator as Triton kernels."""

@@ -1,0 +1,98 @@
+"""Allocating the kernels' results and launching them."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tsallis_attention.penalty.kernels.backward import backward_kernel, rows_kernel
+from tsallis_attention.penalty.kernels.forward import forward_kernel
+from tsallis_attention.penalty.kernels.tuning import tilings
+from tsallis_attention.penalty.problem import Forward, Gradients, Problem, hiding_level, new_heads
+
+
+def forward(problem: Problem) -> Forward:
+    result = Forward(problem.new_output(), problem.new_rows(), problem.new_rows(4))
+    tiling = tilings(problem)[0]
+    with torch.cuda.device_of(problem.query):
+        forward_kernel[_grid(problem, problem.query, tiling.ROWS)](
+            *_inputs(problem),
+            *_strided(result.output),
+            result.entropy,
+            result.statistics,
+            *_constants(problem),
+            **tiling._asdict(),
+        )
+    return result
+
+
+def backward(
+    problem: Problem, saved: Forward, d_output: Tensor, d_entropy: Tensor, mask_learns: bool
+) -> Gradients:
+    query, key, value, mask = problem[:4]
+    tiling = tilings(problem)[1]
+    d_query = new_heads(query, query.shape, torch.float32)
+    d_key, d_value = (new_heads(x, (*query.shape[:2], *x.shape[2:])) for x in (key, value))
+    d_mask = None
+    if mask_learns and mask is not None:
+        d_mask = mask.new_zeros(mask.shape, dtype=torch.float32)
+    row_blocks = _grid(problem, query, tiling.ROWS)
+    coefficients = d_query.new_empty((*row_blocks, 3, tiling.ROWS))
+    constants = _constants(problem)
+    with torch.cuda.device_of(query):
+        rows_kernel[row_blocks](
+            *_strided(saved.output, d_output, d_query, d_entropy),
+            saved.statistics,
+            problem.q,
+            coefficients,
+            *query.shape[1:3],
+            *constants[2:],
+            tiling.ROWS,
+        )
+        backward_kernel[_grid(problem, key, tiling.KEYS)](
+            *_inputs(problem),
+            *_strided(d_output, d_query, d_key, d_value),
+            *_broadcasting(d_mask),
+            coefficients,
+            *constants,
+            **tiling._asdict(),
+        )
+    return Gradients(d_query.to(query.dtype), d_key, d_value, d_mask)
+
+
+def _grid(problem: Problem, tokens: Tensor, step: int) -> tuple[int]:
+    batch, heads = problem.query.shape[:2]
+    return (batch * heads * -(-tokens.shape[2] // step),)
+
+
+def _inputs(problem: Problem) -> tuple[Any, ...]:
+    query, key, value, mask = problem[:4]
+    (_, heads, queries, _), (_, key_heads, keys, _) = query.shape, key.shape
+    return (
+        *_strided(query, key, value),
+        *_broadcasting(mask),
+        *(problem.q, problem.dropout_rate, problem.dropout_words),
+        *(problem.scale, heads, heads // key_heads, queries, keys),
+    )
+
+
+def _constants(problem: Problem) -> tuple[Any, ...]:
+    mask = problem.mask
+    level = None if mask is None or mask.dtype == torch.bool else hiding_level(mask.dtype)
+    return problem.causal, level, _padded(problem.query.shape[3]), _padded(problem.value.shape[3])
+
+
+def _padded(size: int) -> tuple[int, int]:
+    """A head's size, and that of the tile which holds it."""
+    return size, max(16, 1 << (size - 1).bit_length())
+
+
+def _strided(*tensors: Tensor) -> list[Any]:
+    return [part for x in tensors for part in (x, x.stride())]
+
+
+def _broadcasting(mask: Tensor | None) -> tuple[Any, Any]:
+    if mask is None:
+        return None, None
+    pairs = zip(mask.shape, mask.stride(), strict=True)
+    return mask, tuple(stride if size > 1 else 0 for size, stride in pairs)

@@ -1,0 +1,15 @@
+import os
+from pathlib import Path
+
+import torch
+from hypothesis import settings
+
+SOURCE = Path(__file__).parents[1] / "src"
+
+if not torch.cuda.is_available():
+    os.environ.setdefault("TRITON_INTERPRET", "1")  # read when Triton is first imported
+os.environ["PYTHONPATH"] = str(SOURCE)  # for the Pythons that tests start
+torch.set_num_threads(1)  # the test workers already fill the cores
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
