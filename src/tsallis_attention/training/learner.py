@@ -1,5 +1,6 @@
 """A model with its optimiser: one training step, and the passes that measure it."""
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -10,14 +11,15 @@ from tsallis_attention.models.hybrid import Hybrid
 from tsallis_attention.models.preprocessing import Normalize
 from tsallis_attention.penalty.attention import RowEntropy
 from tsallis_attention.penalty.penalty import TsallisPenalty
-from tsallis_attention.training.compiled import compile_for_any_batch
+from tsallis_attention.training.compiled import compile_in_place
 from tsallis_attention.training.graphed import StepGraphs
 from tsallis_attention.training.numerics import DTYPES, prepare_process
 from tsallis_attention.training.settings import RunSettings
 
-# How much goes through the model at once, in pixels. On a CPU, little enough that one step's
+# How much goes through the model at once. On a CPU, little enough that one step's
 # result is still in the cache for the next.
 CPU_PIXELS = 8 * 160**2
+CPU_IMAGES = 32
 ACCELERATOR_EVAL_PIXELS = 256 * 160**2
 
 
@@ -36,10 +38,16 @@ class Learner:
         self.device = device = torch.device(numerics.device)
         self.dtype = DTYPES[numerics.precision]
         on_cpu, on_cuda = device.type == "cpu", device.type == "cuda"
-        self.eval_batch = max(
-            2, (CPU_PIXELS if on_cpu else ACCELERATOR_EVAL_PIXELS) // image_size**2
-        )
-        self.train_batch = self.eval_batch if on_cpu else chosen.batch_size
+        self.compiled = numerics.compile
+        if on_cpu:
+            most = min(CPU_IMAGES, max(1, CPU_PIXELS // image_size**2))
+            # A power of two divides the usual batch sizes, so one compilation serves them all.
+            self.eval_batch = 2 ** int(math.log2(most))
+            parts = math.ceil(chosen.batch_size / self.eval_batch)
+            self.train_batch = math.ceil(chosen.batch_size / parts)
+        else:
+            self.eval_batch = max(1, ACCELERATOR_EVAL_PIXELS // max(image_size, 64) ** 2)
+            self.train_batch = chosen.batch_size
 
         torch.manual_seed(settings.seed)  # weights are drawn on the CPU, alike for every device
         self.model = Hybrid(settings.architecture, image_size, classes, chosen.dropout).to(device)
@@ -49,7 +57,7 @@ class Learner:
         self.normalize = Normalize().to(device)
         if numerics.compile:
             for part in (self.normalize, self.model.stem, *self.model.blocks):
-                compile_for_any_batch(part)
+                compile_in_place(part)
 
         self.penalty, self.q = None, None
         if chosen.penalty_weight > 0:
@@ -107,7 +115,9 @@ class Learner:
         """Each layer's mean normalised entropy, and its mean effective number of keys."""
         self.model.eval()
         with torch.compiler.set_stance("force_eager"):  # too little work to be worth compiling
-            _, layers = self._forward(pixels, self.lr.new_tensor(q), self.eval_batch)
+            _, layers = self._forward(
+                pixels, self.lr.new_tensor(q), min(len(pixels), self.eval_batch)
+            )
         return (
             [rows.entropy.mean().item() for rows in layers],
             [rows.log_effective_keys.exp().mean().item() for rows in layers],
@@ -123,20 +133,22 @@ class Learner:
         self.sums.add_(torch.stack([loss, penalty, accuracy]).detach(), alpha=len(labels))
 
     def _forward(
-        self, pixels: Tensor, q: Tensor | None, most: int
+        self, pixels: Tensor, q: Tensor | None, at_once: int
     ) -> tuple[Tensor, list[RowEntropy]]:
-        """The model's results for all of `pixels`, computed at most `most` images at a time."""
+        """The model's results for all of `pixels`, computed `at_once` images at a time."""
+        count, batches = len(pixels), list(pixels.split(at_once))
+        if self.compiled and count % at_once:
+            # Blank images spare a compilation for the odd size. Their results are cut off.
+            batches[-1] = F.pad(batches[-1], (0, 0) * 3 + (0, -count % at_once))
+
+        def join(parts: tuple[Tensor, ...]) -> Tensor:
+            whole = parts[0] if len(parts) == 1 else torch.cat(parts)
+            return whole if len(whole) == count else whole[:count]
+
         mixed = self.dtype != torch.float32
         with torch.autocast(self.device.type, self.dtype, mixed, cache_enabled=False):
-            parts = [
-                self.model.with_entropy(self.normalize(part), q)
-                for part in pixels.tensor_split(-(-len(pixels) // most))
-            ]
-        logits, layers = zip(*parts, strict=True)
-        return _join(logits).float(), [
-            RowEntropy(*map(_join, zip(*layer, strict=True))) for layer in zip(*layers, strict=True)
+            results = [self.model.with_entropy(self.normalize(batch), q) for batch in batches]
+        logits, layers = zip(*results, strict=True)
+        return join(logits).float(), [
+            RowEntropy(*map(join, zip(*layer, strict=True))) for layer in zip(*layers, strict=True)
         ]
-
-
-def _join(parts: tuple[Tensor, ...]) -> Tensor:
-    return parts[0] if len(parts) == 1 else torch.cat(parts)

@@ -14,6 +14,7 @@ from tsallis_attention.penalty.kernels.tiles import (
     locate,
     mask_tile,
     max_entropy,
+    padded,
     product,
     store_tokens,
     term,
@@ -58,7 +59,7 @@ def rows_kernel(
     tl.store(coefficients + ROWS, offset)
     tl.store(coefficients + 2 * ROWS, pull)
     d_query = head_start(d_query, d_query_strides, batch, head)
-    zeros = tl.zeros([ROWS, SIZE[1]], tl.float32)
+    zeros = tl.zeros([ROWS, padded(SIZE)], tl.float32)
     store_tokens(d_query, d_query_strides, first, queries, zeros, SIZE)
 
 
@@ -110,8 +111,8 @@ def backward_kernel(
 
     for NEAR in tl.static_range(2):
         if (tl.abs(q - 1) < NEAR_ONE) == (NEAR == 1):
-            d_keys = tl.zeros([KEYS, SIZE[1]], tl.float32)
-            d_values = tl.zeros([KEYS, VALUE_SIZE[1]], tl.float32)
+            d_keys = tl.zeros([KEYS, padded(SIZE)], tl.float32)
+            d_values = tl.zeros([KEYS, padded(VALUE_SIZE)], tl.float32)
             for start in tl.range(first // ROWS * ROWS if CAUSAL else 0, queries, ROWS):
                 start = tl.multiple_of(start, ROWS)
                 rows = start + tl.arange(0, ROWS)

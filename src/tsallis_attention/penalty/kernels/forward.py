@@ -15,6 +15,7 @@ from tsallis_attention.penalty.kernels.tiles import (
     locate,
     mask_tile,
     max_entropy,
+    padded,
     product,
     store_tokens,
     term,
@@ -75,7 +76,7 @@ def forward_kernel(
             mass = tl.zeros([ROWS], tl.float32)
             total = tl.zeros([ROWS], tl.float32)
             visible = tl.zeros([ROWS], tl.float32)
-            mixed = tl.zeros([ROWS, VALUE_SIZE[1]], tl.float32)
+            mixed = tl.zeros([ROWS, padded(VALUE_SIZE)], tl.float32)
             for EDGE in tl.static_range(2):
                 for start in tl.range(whole if EDGE else 0, end if EDGE else whole, KEYS):
                     columns = start + tl.arange(0, KEYS)

@@ -79,12 +79,7 @@ def _inputs(problem: Problem) -> tuple[Any, ...]:
 def _constants(problem: Problem) -> tuple[Any, ...]:
     mask = problem.mask
     level = None if mask is None or mask.dtype == torch.bool else hiding_level(mask.dtype)
-    return problem.causal, level, _padded(problem.query.shape[3]), _padded(problem.value.shape[3])
-
-
-def _padded(size: int) -> tuple[int, int]:
-    """A head's size, and that of the tile which holds it."""
-    return size, max(16, 1 << (size - 1).bit_length())
+    return problem.causal, level, problem.query.shape[3], problem.value.shape[3]
 
 
 def _strided(*tensors: Tensor) -> list[Any]:

@@ -4,20 +4,26 @@ A matrix is passed as a pointer and its strides over `[batch, heads, tokens, siz
 """
 
 import math
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import triton
 import triton.language as tl
 
 from tsallis_attention.penalty import dropout, entropy
 
-Value: TypeAlias = Any  # a pointer, a number, a tile or a tuple of them, as Triton sees it
+Value: TypeAlias = tl.tensor  # a pointer, a number, a tile or a tuple of them
 
 LN2 = tl.constexpr(math.log(2))
 LOG2E = tl.constexpr(1 / math.log(2))
 NEAR_ONE = tl.constexpr(entropy.NEAR_ONE)
 MIX_FIRST = tl.constexpr(dropout.MIX_FIRST)
 MIX_SECOND = tl.constexpr(dropout.MIX_SECOND)
+
+
+@triton.constexpr_function
+def padded(size: int) -> int:
+    """The size of the tile that holds a head."""
+    return max(16, 1 << (size - 1).bit_length())
 
 
 @triton.jit
@@ -43,10 +49,10 @@ def token_tile(
 ) -> Value:
     """Pointers to `COUNT` tokens of one head, and which of them exist."""
     rows = tl.arange(0, COUNT)[:, None]
-    columns = tl.arange(0, SIZE[1])[None, :]
+    columns = tl.arange(0, padded(SIZE))[None, :]
     exists = first + rows < tokens
-    if SIZE[0] != SIZE[1]:
-        exists = exists & (columns < SIZE[0])
+    if SIZE != padded(SIZE):
+        exists = exists & (columns < SIZE)
     start = pointer + tl.cast(first, tl.int64) * strides[2]
     return start + (rows * strides[2] + columns * strides[3]), exists
 
