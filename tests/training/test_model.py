@@ -75,18 +75,21 @@ def test_loss_and_gradients_are_the_plain_ones(change, monkeypatch):
 
 @pytest.mark.parametrize("pooled", [True, False])
 @pytest.mark.parametrize("size", [8, 9])
-def test_the_fusable_stem_is_the_plain_one(pooled, size):
+def test_the_fused_stem_is_the_plain_one(pooled, size):
     torch.manual_seed(0)
-    block = HalvingBlock(3, 16, pooled).double()
+    block = HalvingBlock(3, 16, pooled, compile=False).double()
     for parameter in block.norm.parameters():
         torch.nn.init.normal_(parameter)  # negative scales and shifts reach GELU's dip
     x = torch.randn(2, 3, size, size, dtype=torch.float64)
     x[0, :, :6, :6] = 1  # a flat patch makes ties
     leaves = [x.requires_grad_(), *block.parameters()]
-    ours, plain = block.fusable_forward(x), block(x)
-    torch.testing.assert_close(ours, plain)
+    plain, block.fused = block(x), True
     seed = torch.randn_like(plain)
-    torch.testing.assert_close(*(torch.autograd.grad(y, leaves, seed) for y in (ours, plain)))
+    with torch.compiler.set_stance("force_eager"):
+        ours = block(x)
+        gradients = [torch.autograd.grad(y, leaves, seed) for y in (ours, plain)]
+    torch.testing.assert_close(ours, plain)
+    torch.testing.assert_close(*gradients)
 
 
 def test_dropout_is_unbiased_and_off_in_evaluation():

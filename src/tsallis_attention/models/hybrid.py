@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from tsallis_attention.models.architecture import Architecture
+from tsallis_attention.models.compiled import compiled
 from tsallis_attention.models.stem import Stem
 from tsallis_attention.models.transformer import Block
 from tsallis_attention.penalty.attention import RowEntropy
@@ -14,11 +15,17 @@ class Hybrid(nn.Module):
     dropout: Tensor
 
     def __init__(
-        self, architecture: Architecture, image_size: int, classes: int, dropout: float = 0.0
+        self,
+        architecture: Architecture,
+        image_size: int,
+        classes: int,
+        dropout: float = 0.0,
+        compile: bool = False,
     ) -> None:
         super().__init__()
+        self.compiled = compile
         width, last = architecture.width, architecture.blocks - 1
-        self.stem = Stem(architecture, image_size)
+        self.stem = Stem(architecture, image_size, compile)
         blocks = [Block(width, architecture.heads, index == last) for index in range(last + 1)]
         self.blocks = nn.ModuleList(blocks)
         self.head = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, classes))
@@ -33,12 +40,13 @@ class Hybrid(nn.Module):
     def with_entropy(self, images: Tensor, q: Tensor | None) -> tuple[Tensor, list[RowEntropy]]:
         """Logits, and each layer's attention entropy if there is a `q`."""
         x, layers = self.stem(images), []
+        run_block = compiled(Block.forward) if self.compiled else Block.forward
         for block in self.blocks:
             token_words = unit_words = None
             if self.training:
                 token_words = draw_words(*x.shape[:2], device=x.device)
                 unit_words = draw_words(self.dropped_units, device=x.device)
-            x, rows = block(x, q, self.dropout, token_words, unit_words)
+            x, rows = run_block(block, x, q, self.dropout, token_words, unit_words)
             if rows is not None:
                 layers.append(rows)
         return self.head(x[:, 0]), layers

@@ -1,7 +1,9 @@
 """The pre-norm transformer block."""
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 from tsallis_attention.models.architecture import MLP_RATIO
 from tsallis_attention.penalty.attention import RowEntropy, attend
@@ -34,7 +36,11 @@ class Block(nn.Module):
             if token_words is None or unit_words is None:
                 return y
             units = unit_words.split(self.dropped_widths)[site]
-            return y * kept(token_words[:, wanted], units, dropout) * survivor_scale(dropout)
+            if torch.compiler.is_compiling():  # hashing a mask again costs less than storing it
+                return checkpoint(
+                    _dropout, y, token_words[:, wanted], units, dropout, use_reentrant=False
+                )
+            return _dropout(y, token_words[:, wanted], units, dropout)
 
         packed = self.qkv(self.norm1(x)).unflatten(-1, (3, self.heads, -1))
         query, key, value = (part.transpose(1, 2) for part in packed.unbind(2))
@@ -45,3 +51,7 @@ class Block(nn.Module):
         x = x[:, wanted] + drop(self.proj(mixed[:, :, wanted].transpose(1, 2).flatten(2)), 0)
         hidden = drop(F.gelu(self.expand(self.norm2(x))), 1)
         return x + drop(self.contract(hidden), 2), rows
+
+
+def _dropout(y: Tensor, token_words: Tensor, unit_words: Tensor, rate: Tensor) -> Tensor:
+    return torch.where(kept(token_words, unit_words, rate), y * survivor_scale(rate), 0)

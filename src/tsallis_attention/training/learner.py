@@ -11,7 +11,6 @@ from tsallis_attention.models.hybrid import Hybrid
 from tsallis_attention.models.preprocessing import Normalize
 from tsallis_attention.penalty.attention import RowEntropy
 from tsallis_attention.penalty.penalty import TsallisPenalty
-from tsallis_attention.training.compiled import compile_in_place
 from tsallis_attention.training.graphed import StepGraphs
 from tsallis_attention.training.numerics import DTYPES, prepare_process
 from tsallis_attention.training.settings import RunSettings
@@ -38,7 +37,6 @@ class Learner:
         self.device = device = torch.device(numerics.device)
         self.dtype = DTYPES[numerics.precision]
         on_cpu, on_cuda = device.type == "cpu", device.type == "cuda"
-        self.compiled = numerics.compile
         if on_cpu:
             most = min(CPU_IMAGES, max(1, CPU_PIXELS // image_size**2))
             # A power of two divides the usual batch sizes, so one compilation serves them all.
@@ -50,14 +48,10 @@ class Learner:
             self.train_batch = chosen.batch_size
 
         torch.manual_seed(settings.seed)  # weights are drawn on the CPU, alike for every device
-        self.model = Hybrid(settings.architecture, image_size, classes, chosen.dropout).to(device)
-        for module in self.model.modules():
-            if isinstance(module, torch.nn.Conv2d):
-                module.weight.data = module.weight.data.to(memory_format=torch.channels_last)
+        self.model = Hybrid(
+            settings.architecture, image_size, classes, chosen.dropout, numerics.compile
+        ).to(device)
         self.normalize = Normalize().to(device)
-        if numerics.compile:
-            for part in (self.normalize, self.model.stem, *self.model.blocks):
-                compile_in_place(part)
 
         self.penalty, self.q = None, None
         if chosen.penalty_weight > 0:
@@ -137,7 +131,7 @@ class Learner:
     ) -> tuple[Tensor, list[RowEntropy]]:
         """The model's results for all of `pixels`, computed `at_once` images at a time."""
         count, batches = len(pixels), list(pixels.split(at_once))
-        if self.compiled and count % at_once:
+        if self.model.compiled and count % at_once:
             # Blank images spare a compilation for the odd size. Their results are cut off.
             batches[-1] = F.pad(batches[-1], (0, 0) * 3 + (0, -count % at_once))
 
