@@ -5,13 +5,26 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tsallis_attention.penalty import (
+        EntropyMonitor,
+        EntropyReport,
+        RowEntropy,
         TsallisPenalty,
+        attend,
         attention_with_entropy,
         effective_keys,
         tsallis_entropy,
     )
 
-__all__ = ["TsallisPenalty", "attention_with_entropy", "effective_keys", "tsallis_entropy"]
+__all__ = [
+    "EntropyMonitor",
+    "EntropyReport",
+    "RowEntropy",
+    "TsallisPenalty",
+    "attend",
+    "attention_with_entropy",
+    "effective_keys",
+    "tsallis_entropy",
+]
 
 
 def __getattr__(name: str) -> Any:

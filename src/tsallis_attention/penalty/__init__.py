@@ -2,9 +2,13 @@
 
 from tsallis_attention.penalty.attention import RowEntropy, attend, attention_with_entropy
 from tsallis_attention.penalty.entropy import effective_keys, tsallis_entropy
+from tsallis_attention.penalty.monitor import EntropyMonitor
 from tsallis_attention.penalty.penalty import TsallisPenalty
+from tsallis_attention.penalty.report import EntropyReport
 
 __all__ = [
+    "EntropyMonitor",
+    "EntropyReport",
     "RowEntropy",
     "TsallisPenalty",
     "attend",

@@ -1,0 +1,97 @@
+"""Picks the attention calls out of the torch calls that a tapped module makes."""
+
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.autograd.graph import saved_tensors_hooks
+from torch.overrides import TorchFunctionMode
+
+from tsallis_attention.penalty.attach.measure import Call, measure
+from tsallis_attention.penalty.attach.multihead import measure_multihead
+from tsallis_attention.penalty.attach.scope import Scope, thread
+from tsallis_attention.penalty.torch_state import saving_hook
+
+Function = Callable[..., Any]
+Arguments = tuple[Any, ...]
+Keywords = dict[str, Any]
+
+
+class Interceptor(TorchFunctionMode):
+    def __torch_function__(
+        self, func: Function, types: Any, args: Arguments = (), kwargs: Keywords | None = None
+    ) -> Any:
+        # This runs for every torch call, down to `x.shape`.
+        handler = _HANDLERS.get(getattr(func, "__name__", ""))
+        if handler is None or thread.scope is None:
+            return func(*args, **kwargs) if kwargs else func(*args)
+        return handler(thread.scope, func, args, kwargs or {})
+
+
+def _attention(scope: Scope, func: Function, args: Arguments, kwargs: Keywords) -> Any:
+    def run(replace: bool) -> Any:
+        if func.__name__ == "multi_head_attention_forward":
+            return measure_multihead(scope, replace, *args, **kwargs)
+        return measure(scope, Call(*args, **kwargs), replace)
+
+    if torch.compiler.is_compiling() or saving_hook() is scope.saving_hook:
+        result = run(replace=True)
+    else:
+        # A checkpoint opened inside this forward is recomputed outside every tap. So the model's
+        # own call has to stay, and ours keeps its tensors to itself.
+        with saved_tensors_hooks(Tensor.detach, Tensor.detach):
+            result = run(replace=False)
+    return func(*args, **kwargs) if result is None else result
+
+
+def _product(scope: Scope, func: Function, args: Arguments, kwargs: Keywords) -> Any:
+    """A product, a softmax and another product in one forward is attention written by hand."""
+    if scope.has_weights:
+        for subscription in scope.listening():
+            raise RuntimeError(
+                f"The attention of {subscription.name!r} ({type(scope.tap.module).__name__}) "
+                "cannot be reached: it takes its own softmax and does not call "
+                "scaled_dot_product_attention. Hugging Face: build the model with "
+                'attn_implementation="sdpa". timm: call timm.layers.set_fused_attn(True, '
+                "experimental=True) before building it, where the model has that option. "
+                "Otherwise make it call scaled_dot_product_attention, or leave it out with "
+                "attach(model, exclude=...)."
+            )
+    scope.has_multiplied = True
+    return func(*args, **kwargs)
+
+
+def _softmax(scope: Scope, func: Function, args: Arguments, kwargs: Keywords) -> Any:
+    weights = func(*args, **kwargs)
+    if scope.has_multiplied and weights.ndim > 2:
+        scope.has_weights = True
+    return weights
+
+
+def _backward(scope: Scope, func: Function, args: Arguments, kwargs: Keywords) -> Any:
+    """The interceptor is off inside a call, so a recomputation in this one must start afresh."""
+    try:
+        thread.scope = None
+        return func(*args, **kwargs)
+    finally:
+        thread.scope = scope
+
+
+def _python_method(scope: Scope, func: Function, args: Arguments, kwargs: Keywords) -> Any:
+    """torch.compile knows `x.unflatten(...)`, but may break at `Tensor.unflatten(x, ...)`."""
+    if torch.compiler.is_compiling() and func is getattr(Tensor, func.__name__):
+        return getattr(args[0], func.__name__)(*args[1:], **kwargs)
+    return func(*args, **kwargs)
+
+
+_PYTHON_METHODS = [name for name, value in vars(Tensor).items() if isinstance(value, FunctionType)]
+# By name, which covers a function, its method and its operator alike.
+_HANDLERS: dict[str, Callable[[Scope, Function, Arguments, Keywords], Any]] = {
+    **dict.fromkeys(_PYTHON_METHODS, _python_method),
+    **dict.fromkeys(["scaled_dot_product_attention", "multi_head_attention_forward"], _attention),
+    **dict.fromkeys(["matmul", "__matmul__", "bmm", "baddbmm", "einsum"], _product),
+    **dict.fromkeys(["grad", "backward"], _backward),
+    "softmax": _softmax,
+}

@@ -1,0 +1,59 @@
+"""What is known while one tapped module's forward runs."""
+
+import threading
+from typing import TYPE_CHECKING, Any
+
+from torch import Tensor
+
+from tsallis_attention.penalty.torch_state import saving_hook
+
+if TYPE_CHECKING:
+    from tsallis_attention.penalty.attach.tap import Tap
+    from tsallis_attention.penalty.listener import Listener
+
+
+class Subscription:
+    """What one listener wants of one module."""
+
+    def __init__(
+        self, listener: "Listener", name: str, chosen: bool, is_cross: bool | None
+    ) -> None:
+        self.listener = listener
+        self.name = name
+        self.chosen = chosen
+        self.is_cross = is_cross
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class Scope:
+    def __init__(
+        self, tap: "Tap", outer: "Scope | None", args: tuple[Any, ...], kwargs: dict[str, Any]
+    ) -> None:
+        self.tap = tap
+        self.args = args
+        self.kwargs = kwargs
+        self.shared: _WholePass = _WholePass() if outer is None else outer.shared
+        self.saving_hook = saving_hook()
+        self.attention_calls = 0
+        self.has_multiplied = False
+        self.has_weights = False
+
+    def listening(self) -> list[Subscription]:
+        return [one for one in self.tap.subscriptions if one.chosen and one.listener.is_listening()]
+
+
+class _WholePass:
+    def __init__(self) -> None:
+        # The latest self-attention's, from which cross-attention learns its padded queries.
+        self.self_attention_mask: Tensor | None = None
+        self.self_attention_rows: tuple[int, ...] = ()
+
+
+class _Thread(threading.local):
+    def __init__(self) -> None:
+        self.scope: Scope | None = None
+
+
+thread = _Thread()

@@ -1,0 +1,64 @@
+"""Measuring a model's attention entropy without changing what it computes or learns."""
+
+from torch import Tensor
+
+from tsallis_attention.penalty.listener import Listener
+from tsallis_attention.penalty.outbox import Outbox, Record
+from tsallis_attention.penalty.report import EntropyReport, Totals
+from tsallis_attention.penalty.torch_state import in_backward
+
+
+class RunningTotals(Outbox):
+    """A few numbers a head, however many passes are made."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._layers: dict[str, Totals] = {}
+
+    def take(self) -> dict[str, Totals]:
+        self.flush()
+        layers, self._layers = self._layers, {}
+        return layers
+
+    def _receive(self, record: Record) -> None:
+        if in_backward():
+            return
+        # float32 cannot count past 2^24 rows. Apple's GPUs have nothing wider.
+        totals = Totals(*(x if x.is_mps else x.double() for x in Totals.of(record.rows)))
+        if record.layer in self._layers:
+            totals = Totals(*map(Tensor.add, self._layers[record.layer], totals))
+        self._layers[record.layer] = totals
+
+
+class EntropyMonitor(Listener):
+    """Entropy per layer and head, over every forward pass, with or without gradients.
+
+        with EntropyMonitor(q=1.5).attach(model) as monitor, torch.no_grad():
+            model(x)
+        print(monitor.report())
+
+    The model keeps its own attention; the entropy comes from a second, gradient-free pass of
+    the fused operator.
+    """
+
+    needs_gradient = False
+    outbox: RunningTotals
+
+    def __init__(self, q: float | Tensor = 1.5) -> None:
+        super().__init__(q, RunningTotals())
+
+    def report(self) -> EntropyReport:
+        """The averages over the forward passes since the last report, which starts a new one."""
+        layers = self.outbox.take()
+        if not layers:
+            raise RuntimeError(
+                f"No forward pass has run since the last report(). {self._why_nothing()}"
+            )
+        return EntropyReport(layers)
+
+    def clear(self) -> None:
+        """Forget the forward passes made since the last report."""
+        self.outbox.take()
+
+    def __repr__(self) -> str:
+        return f"EntropyMonitor(q={self.q})"

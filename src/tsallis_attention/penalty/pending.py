@@ -1,0 +1,83 @@
+"""The records that the next `penalty()` covers: each one once, current, and with its gradient."""
+
+import torch
+from torch import Tensor
+
+from tsallis_attention.penalty.attention import RowEntropy
+from tsallis_attention.penalty.outbox import Outbox, Record
+from tsallis_attention.penalty.torch_state import in_backward, is_spent, saving_hook
+
+USE_NON_REENTRANT = (
+    "checkpoint with use_reentrant=False (Hugging Face: "
+    'gradient_checkpointing_kwargs={"use_reentrant": False})'
+)
+
+
+class Pending(Outbox):
+    def __init__(self) -> None:
+        super().__init__()
+        self._records: list[Record] = []
+        self._newest_with_gradient: Tensor | None = None
+
+    def clear(self) -> None:
+        self.flush()
+        self._records, self._newest_with_gradient = [], None
+
+    def take(self) -> dict[str, list[RowEntropy]]:
+        """Each layer's calls, which are then forgotten."""
+        self.flush()
+        records = self._records
+        self.clear()
+        if records and not torch.compiler.is_compiling():
+            records = _without_spent(records)
+            if not records:
+                raise RuntimeError(
+                    "backward() has already freed the forward pass. Add penalty() to the loss "
+                    "before calling backward()."
+                )
+        if records and not any(record.rows.entropy.requires_grad for record in records):
+            raise RuntimeError(
+                "The penalty would have no gradient: nothing that feeds the chosen layers' "
+                "queries and keys requires one. Unfreeze them or choose other layers; "
+                "EntropyMonitor measures without a gradient."
+            )
+        layers: dict[str, list[RowEntropy]] = {}
+        modes: dict[str, bool] = {}
+        for record in records:
+            layers.setdefault(record.layer, []).append(record.rows)
+            if modes.setdefault(record.layer, record.training) != record.training:
+                raise RuntimeError(
+                    f"{record.layer!r} has run with gradients in both train and eval mode since "
+                    "the last penalty(), which would train on the evaluation's data. Evaluate "
+                    "under torch.no_grad(), or call penalty.clear() afterwards. To penalise both "
+                    "passes, call penalty() after each."
+                )
+        return layers
+
+    def _receive(self, record: Record) -> None:
+        if not torch.compiler.is_compiling():
+            if in_backward():
+                if saving_hook() is None:
+                    raise RuntimeError(
+                        f"The penalty has missed {record.layer!r}: reentrant checkpointing ran "
+                        f"its forward without gradients. Instead, {USE_NON_REENTRANT}."
+                    )
+                return
+            if self._newest_with_gradient is not None and is_spent(self._newest_with_gradient):
+                # A step has ended without penalty(), as in a warm-up.
+                self._records = [old for old in self._records if _can_learn(old)]
+                self._newest_with_gradient = None
+            if record.rows.entropy.requires_grad:
+                self._newest_with_gradient = record.rows.entropy
+        self._records.append(record)
+
+
+def _can_learn(record: Record) -> bool:
+    return record.rows.entropy.requires_grad and not is_spent(record.rows.entropy)
+
+
+def _without_spent(records: list[Record]) -> list[Record]:
+    """A frozen layer has no graph to be freed, so it goes with the spent records that follow."""
+    spent = [i for i, record in enumerate(records) if is_spent(record.rows.entropy)]
+    end = spent[-1] + 1 if spent else 0
+    return [record for record in records[:end] if _can_learn(record)] + records[end:]

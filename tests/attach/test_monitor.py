@@ -1,0 +1,92 @@
+import math
+
+import pytest
+import torch
+from attach.support import (
+    Net,
+    assert_close,
+    check_step,
+    gradients,
+    materialise,
+    new_penalty,
+    real_tokens,
+    sharpen,
+    tokens,
+)
+from torch import nn
+
+from tsallis_attention import EntropyMonitor
+
+
+def test_entropy_and_effective_keys_per_head_over_several_padded_batches():
+    model, x, real = Net(), tokens(4), real_tokens([7, 4, 2, 5])
+    mask = real[:, None, None]
+    *_, calls = materialise(model, x, mask, real=real, q=2.0)
+    with EntropyMonitor(q=2.0).attach(model) as monitor:
+        model(x[:1], mask[:1])
+        with torch.inference_mode():
+            model(x[1:2], mask[1:2])
+        model(x[2:], mask[2:])
+    report = monitor.report()
+    for name, (entropy, _, keys) in zip(report.entropy, calls, strict=True):
+        assert_close(report.entropy[name], entropy.transpose(1, 2)[real].mean(0))
+        assert_close(report.effective_keys[name], keys.transpose(1, 2)[real].log().mean(0).exp())
+        assert report.rows[name].tolist() == [18, 18]
+    assert report.mean == pytest.approx(sum(report.by_layer().values()) / 2)
+    with pytest.raises(RuntimeError, match="No forward pass"):
+        monitor.report()
+
+
+def test_even_attention_in_scalars_and_in_print():
+    model = Net(depth=1)
+    monitor = EntropyMonitor().attach(model)
+    nn.init.zeros_(model.blocks[0].attn.qkv.weight)
+    model(tokens())
+    report = monitor.report()
+    names = ["all", "blocks.0.attn", "blocks.0.attn/0", "blocks.0.attn/1"]
+    assert report.scalars() == pytest.approx(
+        {f"entropy/{name}": 1 for name in names} | {f"effective_keys/{name}": 7 for name in names},
+        rel=1e-4,
+    )
+    assert len(report.scalars(heads=False)) == 4
+    assert str(report).split("\n")[1].split() == ["blocks.0.attn", "1.000", "7.0", "1.000", "1.000"]
+    new_penalty(target=report.by_layer()).attach(model)
+
+
+def test_no_row_that_counts_is_not_reported_as_a_collapse():
+    model = Net()
+    monitor = EntropyMonitor().attach(model)
+    model(tokens(length=1))
+    assert math.isnan(monitor.report().mean)
+
+
+@pytest.mark.parametrize("checkpoints", [{}, {0: False}, {0: True, 1: True}])
+def test_training_is_unchanged_and_each_row_is_counted_once(checkpoints):
+    model, x, results = Net(dropout=0.3), tokens().requires_grad_(), []
+    model.reentrant = checkpoints
+    for watched in (False, True):
+        monitor = EntropyMonitor().attach(model) if watched else None
+        torch.manual_seed(1)
+        output = model(x)
+        output.square().mean().backward()
+        results.append((output, gradients(model)))
+    assert torch.equal(results[0][0], results[1][0])
+    assert_close(results[0][1], results[1][1], 1e-6)
+    assert [rows.tolist() for rows in monitor.report().rows.values()] == [[21, 21]] * 2
+
+
+def test_the_inference_fast_path_does_not_hide_the_attention():
+    layer = nn.TransformerEncoderLayer(16, 2, 32, dropout=0.0, batch_first=True)
+    model, x, real = sharpen(nn.TransformerEncoder(layer, 2)), tokens(), real_tokens([7, 4, 2])
+    *_, calls = materialise(model, x, src_key_padding_mask=~real, real=real)
+    with EntropyMonitor().attach(model.eval()) as monitor, torch.no_grad():
+        model(x, src_key_padding_mask=~real)
+    expected = calls[1][0].transpose(1, 2)[real].mean(0)
+    assert_close(monitor.report().entropy["layers.1.self_attn"], expected)
+
+
+def test_a_monitor_beside_a_penalty():
+    model = Net()
+    monitor, penalty = EntropyMonitor().attach(model), new_penalty().attach(model)
+    check_step(model, penalty, tokens())
+    assert monitor.report().scalars() == pytest.approx(penalty.report().scalars(), rel=1e-5)
