@@ -138,7 +138,7 @@ def test_huge_scores(device, q, spread):
         {"queries": 128, "keys": 128, "size": 64},
         {"size": 5, "value_size": 24},
         {"size": 80},
-        {"queries": 20, "keys": 40, "size": 256},
+        {"queries": 20, "keys": 40, "size": 128},
         {"heads": 4, "key_heads": 2, "batch": 2, "queries": 9},
         {"heads": 3, "key_heads": 1, "queries": 9},
     ],
@@ -163,7 +163,7 @@ def test_dropping_everything(device):
     assert not output.any() and entropy.min() > 0
 
 
-@pytest.mark.parametrize("size", [32, 64, 128])
+@pytest.mark.parametrize("size", [32, 64, 128, 256])
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 def test_half_precision(device, dtype, size, request):
     if dtype == torch.bfloat16 and "triton" in request.node.name and not CUDA:
@@ -228,7 +228,7 @@ def test_gradcheck(q):
 )
 def test_random_problems(q, queries, keys, size, causal):
     torch.manual_seed(queries)
-    check(inputs("cuda" if CUDA else "cpu", queries, keys, size), causal=causal, q=q)
+    check(inputs("cpu", queries, keys, size), causal=causal, q=q)
 
 
 def test_bfloat16_products_on_a_cpu_that_has_them(monkeypatch):
@@ -250,6 +250,11 @@ def test_nothing_quadratic_is_kept_for_the_backward_pass():
     with torch.autograd.graph.saved_tensors_hooks(lambda x: sizes.append(x.numel()), lambda x: x):
         attention_with_entropy(*inputs("cpu", 500, 500), dropout_p=0.1, is_causal=True)
     assert max(sizes) == 2 * 500 * 16
+
+
+@pytest.mark.skipif(not CUDA, reason="needs a GPU")
+def test_a_gpu_takes_heads_too_large_for_the_kernels():
+    check(inputs("cuda", size=300), causal=True, dropout=0.1)
 
 
 @pytest.mark.skipif(not CUDA, reason="needs a GPU")

@@ -25,7 +25,7 @@ def implementation(problem: Problem) -> ModuleType:
         query.is_cuda
         and _HAS_TRITON
         and query.dtype != torch.float64
-        and max(query.shape[3], problem.value.shape[3]) <= 256
+        and problem.head_size * query.element_size() <= 512
         and torch.version.hip is None
         and torch.cuda.get_device_capability(query.device) >= (8, 0)
         # The kernels add up the query's gradient with atomics, in no fixed order.

@@ -19,6 +19,10 @@ class Problem(NamedTuple):
     causal: bool
     scale: float  # positive
 
+    @property
+    def head_size(self) -> int:
+        return max(self.query.shape[3], self.value.shape[3])
+
     def new_output(self) -> Tensor:
         return new_heads(self.query, (*self.query.shape[:3], self.value.shape[3]))
 

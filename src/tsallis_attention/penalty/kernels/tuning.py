@@ -12,17 +12,21 @@ class Tiling(NamedTuple):
     num_stages: int
 
 
-# By the most bytes in one token of one head: the forward's tiling, then the backward's.
-TILINGS = {
+# By the largest head size: the forward's tiling, then the backward's. Each fits in the 99 KiB of
+# shared memory that the smallest supported GPUs have.
+HALF_PRECISION = {
+    32: (Tiling(64, 64, 4, 3), Tiling(64, 64, 4, 2)),
     64: (Tiling(64, 64, 4, 3), Tiling(64, 64, 4, 2)),
-    128: (Tiling(64, 64, 4, 3), Tiling(64, 64, 4, 2)),
-    256: (Tiling(64, 32, 4, 2), Tiling(32, 64, 4, 2)),
-    512: (Tiling(32, 32, 4, 2), Tiling(32, 32, 4, 1)),
-    1024: (Tiling(16, 16, 4, 1), Tiling(16, 16, 4, 1)),
+    128: (Tiling(64, 32, 4, 2), Tiling(32, 64, 4, 2)),
+    256: (Tiling(32, 32, 4, 2), Tiling(16, 32, 4, 1)),
+}
+SINGLE_PRECISION = {
+    32: (Tiling(64, 32, 4, 2), Tiling(16, 64, 4, 2)),
+    64: (Tiling(64, 32, 4, 2), Tiling(16, 32, 4, 2)),
+    128: (Tiling(32, 32, 4, 1), Tiling(16, 16, 4, 1)),
 }
 
 
 def tilings(problem: Problem) -> tuple[Tiling, Tiling]:
-    size = max(problem.query.shape[3], problem.value.shape[3])
-    needed = size * problem.query.element_size()
-    return next(pair for most, pair in TILINGS.items() if needed <= most)
+    table = SINGLE_PRECISION if problem.query.element_size() == 4 else HALF_PRECISION
+    return next(pair for most, pair in table.items() if problem.head_size <= most)
