@@ -1,11 +1,12 @@
 """Measure speed and memory on this machine, side by side with plain PyTorch."""
 
 import argparse
+from importlib.util import find_spec
 from itertools import product
 
 import torch
 
-from tsallis_attention.bench import attention, training
+from tsallis_attention.bench import attached, attention, training
 from tsallis_attention.bench.measure import peak_flops, print_table
 from tsallis_attention.models.architecture import PAPER_MODELS
 from tsallis_attention.training.numerics import (
@@ -15,7 +16,7 @@ from tsallis_attention.training.numerics import (
     resolve_numerics,
 )
 
-TABLES = ("operator", "training", "memory")
+TABLES = ("operator", "training", "memory", "attached")
 
 
 def positive(text: str) -> int:
@@ -76,6 +77,12 @@ def main(argv: list[str] | None = None) -> None:
         print_table("Operator's peak memory", attention.memory_rows(device, dtype))
         cases = [training.Case(*shape, True, numerics) for shape in shapes]
         print_table("Training step's peak memory", map(training.memory_row, cases))
+    if "attached" in options.tables:
+        if find_spec("timm") and find_spec("transformers"):
+            rows = attached.attached_rows(device, dtype, options.repeats)
+            print_table("Attached to other models, one training step", rows)
+        else:
+            print("\nThe table of attached models needs `pip install timm transformers`.")
 
 
 if __name__ == "__main__":

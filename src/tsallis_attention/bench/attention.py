@@ -37,7 +37,7 @@ def speed_rows(
             batch = min(1024, max(1, round(SCORES[device.type] / (HEADS * tokens**2))))
             shape = (batch, HEADS, tokens, size)
             torch.compiler.reset()
-            functions = {
+            functions: dict[str, Callable[..., tuple[Tensor, ...]]] = {
                 "ours": partial(attention_with_entropy, q=Q),
                 "plain": torch.compile(partial(plain_attention, q=Q), dynamic=False),
                 "sdpa": _no_entropy,
@@ -53,12 +53,14 @@ def speed_rows(
                 "speed-up over plain": f"{plain.seconds / ours.seconds:.2f}",
                 "time / SDPA's": f"{ours.seconds / sdpa.seconds:.2f}",
                 "share of peak": f"{operations / ours.seconds / peak:.0%}",
-                "first call (ours, plain), s": f"{ours.first_seconds:.1f}, {plain.first_seconds:.1f}",
+                "first calls, s": f"{ours.first_seconds:.1f}, {plain.first_seconds:.1f}",
             }
 
 
-def memory_rows(device: torch.device, dtype: torch.dtype) -> Iterator[dict[str, object]]:
-    for tokens in (1024, 4096, 16384):
+def memory_rows(
+    device: torch.device, dtype: torch.dtype, lengths: Sequence[int] = (1024, 4096, 16384)
+) -> Iterator[dict[str, object]]:
+    for tokens in lengths:
         step = _step(partial(attention_with_entropy, q=Q), (1, HEADS, tokens, 32), device, dtype)
         yield {
             "batch x heads x tokens x size": f"1 x {HEADS} x {tokens} x 32",

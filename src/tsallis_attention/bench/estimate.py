@@ -3,7 +3,7 @@
 from functools import partial
 from typing import NamedTuple
 
-from tsallis_attention.bench.measure import time_side_by_side
+from tsallis_attention.bench.measure import Step, time_side_by_side
 from tsallis_attention.bench.training import random_batch, step_peak_bytes
 from tsallis_attention.training.learner import Learner
 from tsallis_attention.training.settings import RunSettings
@@ -20,7 +20,7 @@ def measure_cost(settings: RunSettings, image_size: int, classes: int) -> Cost:
     learner = Learner(settings, image_size, classes)
     pixels, labels = random_batch(settings, image_size)
     to_classify = pixels.repeat(-(-learner.eval_batch // len(pixels)), 1, 1, 1)
-    steps = {
+    steps: dict[str, Step] = {
         "train": partial(learner.step, pixels, labels),
         "eval": partial(learner.logits, to_classify),
     }

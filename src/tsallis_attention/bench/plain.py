@@ -1,12 +1,11 @@
 """The method with whole attention matrices and stock layers: the baseline of every ratio."""
 
 import math
+from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-
-from tsallis_attention.models.hybrid import Hybrid
 
 
 def plain_attention(query: Tensor, key: Tensor, value: Tensor, q: float) -> tuple[Tensor, Tensor]:
@@ -21,9 +20,9 @@ def plain_attention(query: Tensor, key: Tensor, value: Tensor, q: float) -> tupl
 
 
 def plain_forward(
-    model: Hybrid, images: Tensor, q: float | None, dropout: float
+    model: Any, images: Tensor, q: float | None, dropout: float
 ) -> tuple[Tensor, list[Tensor]]:
-    """Logits and each layer's entropies, from `model`'s layers but none of its code."""
+    """Logits and each layer's entropies, from a `Hybrid`'s layers but none of its code."""
     x = images
     for stage in model.stem.blocks:
         x = F.gelu(stage.norm(stage.conv(x)))

@@ -60,7 +60,7 @@ class Case:
 
 def speed_row(case: Case, peak: float, repeats: int) -> dict[str, object]:
     torch.compiler.reset()
-    steps = {
+    steps: dict[str, Step] = {
         "ours": partial(_learner(case).step, *random_batch(case.settings, case.image_size)),
         "eager": _plain_step(case, compiled=False),
         "compiled": _plain_step(case, compiled=True),

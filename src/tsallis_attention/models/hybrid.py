@@ -1,5 +1,8 @@
 """The paper's classifier: a convolutional stem, transformer blocks, and a head on the CLS token."""
 
+from collections.abc import Callable
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -40,6 +43,7 @@ class Hybrid(nn.Module):
     def with_entropy(self, images: Tensor, q: Tensor | None) -> tuple[Tensor, list[RowEntropy]]:
         """Logits, and each layer's attention entropy if there is a `q`."""
         x, layers = self.stem(images), []
+        run_block: Callable[..., Any]
         run_block = compiled(Block.forward) if self.compiled else Block.forward
         for block in self.blocks:
             token_words = unit_words = None

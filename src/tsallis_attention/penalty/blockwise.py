@@ -10,14 +10,13 @@ from itertools import product
 from typing import NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from tsallis_attention.penalty.dropout import kept, survivor_scale
 from tsallis_attention.penalty.entropy import NEAR_ONE, max_entropy, power_log, renyi_from_tsallis
 from tsallis_attention.penalty.problem import Forward, Gradients, Problem, hiding_level, new_heads
 
-SCORES_PER_THREAD = 340_000
+SCORES_PER_THREAD = 530_000
 SCORES_ON_ACCELERATOR = 2**24
 MIN_ROWS = 128  # fewer make the matrix products slow
 LN2 = math.log(2)
@@ -75,7 +74,8 @@ def backward(
 
     d_output = blocks.operand(d_output)
     d_query = new_heads(problem.query, problem.query.shape)
-    d_key, d_value = (new_heads(x, x.shape, dtype).zero_() for x in (blocks.key, blocks.value))
+    # Transposed, which gives the products that fill them a faster shape.
+    d_key, d_value = (x.new_zeros(x.mT.shape, dtype=dtype) for x in (blocks.key, blocks.value))
     d_mask = None
     if mask_learns and problem.mask is not None:
         d_mask = problem.mask.new_zeros(problem.mask.shape, dtype=dtype)
@@ -89,15 +89,16 @@ def backward(
             dropout = blocks.dropout(block)
             d_p.mul_(dropout)
             dropped = dropout.mul_(p)
-        d_value[columns].add_(blocks.operand(dropped).mT @ d_output[rows])
+        _add_product(d_value.mT[columns].mT, d_output[rows].mT, blocks.operand(dropped), 1)
         d_scores = d_p.sub_(offset[rows]).mul_(p).addcmul_(terms, pull[rows], value=-1)
         if d_mask is not None:
             part = block.of_mask(d_mask)
             part.add_(d_scores.sum_to_size(part.shape))
         d_scores = blocks.operand(d_scores)
         torch.mul(d_scores @ blocks.key[columns], problem.scale, out=d_query[rows])
-        d_key[columns].add_(d_scores.mT @ blocks.query[rows], alpha=problem.scale)
-    return Gradients(d_query, d_key.to(d_query.dtype), d_value.to(d_query.dtype), d_mask)
+        _add_product(d_key.mT[columns].mT, blocks.query[rows].mT, d_scores, problem.scale)
+    d_key, d_value = (new_heads(d_query, x.mT.shape).copy_(x.mT) for x in (d_key, d_value))
+    return Gradients(d_query, d_key, d_value, d_mask)
 
 
 class _Block(NamedTuple):
@@ -218,7 +219,15 @@ class _Blocks:
         return kept(row_words[block.rows], words[block.keys], rate) * survivor_scale(rate)
 
     def _exp2(self, x: Tensor) -> Tensor:
-        return F.threshold_(x, self.floor, -math.inf).exp2_()
+        return torch.threshold_(x, self.floor, -math.inf).exp2_()
+
+
+def _add_product(total: Tensor, left: Tensor, right: Tensor, scale: float) -> None:
+    if left.dtype != total.dtype:
+        total.add_(left @ right, alpha=scale)
+    else:
+        matrices = total.view(-1, *total.shape[2:])
+        matrices.baddbmm_(left.flatten(0, 1), right.flatten(0, 1), alpha=scale)
 
 
 def _even_step(size: int, most: int) -> int:

@@ -64,7 +64,7 @@ class RunRecord:
         fields = dict(stored)
         if (found := fields.pop("format")) != FORMAT:
             raise ValueError(f"the run record has format {found}, and this version reads {FORMAT}")
-        nested = {
+        nested: dict[str, Any] = {
             "settings": RunSettings.from_dict(fields["settings"]),
             "origin": Origin(**fields["origin"]),
             "epochs": [Epoch(**epoch) for epoch in fields["epochs"]],

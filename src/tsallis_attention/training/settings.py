@@ -54,7 +54,7 @@ class RunSettings:
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> Self:
         """The inverse of `dataclasses.asdict`."""
-        nested = {
+        nested: dict[str, Any] = {
             "architecture": Architecture(**fields["architecture"]),
             "hyperparameters": Hyperparameters(**fields["hyperparameters"]),
             "numerics": Numerics(**fields["numerics"]),

@@ -51,7 +51,7 @@ def token_tile(
     rows = tl.arange(0, COUNT)[:, None]
     columns = tl.arange(0, padded(SIZE))[None, :]
     exists = first + rows < tokens
-    if SIZE != padded(SIZE):
+    if padded(SIZE) != SIZE:
         exists = exists & (columns < SIZE)
     start = pointer + tl.cast(first, tl.int64) * strides[2]
     return start + (rows * strides[2] + columns * strides[3]), exists
