@@ -3,6 +3,9 @@ import gc
 import pytest
 import torch
 from attach.support import (
+    DEVICE,
+    Block,
+    CheckpointedAttention,
     Net,
     assert_close,
     check_step,
@@ -100,10 +103,12 @@ def test_compiled_blocks_share_one_graph_and_can_be_checkpointed():
         penalty()
 
 
-def test_checkpointing_inside_a_compiled_model():
+@pytest.mark.parametrize("one_graph", [False, True])
+def test_checkpointing_inside_a_compiled_model(one_graph):
     model = Net()
+    model.blocks[0].attn = CheckpointedAttention().to(DEVICE)
     penalty = new_penalty().attach(model)
-    compiled = torch.compile(model, backend="aot_eager")
+    compiled = torch.compile(model, backend="aot_eager", fullgraph=one_graph)
 
     def run(x):
         model.reentrant = {1: False}
@@ -111,8 +116,20 @@ def test_checkpointing_inside_a_compiled_model():
         model.reentrant = {}
         return output
 
-    for _ in range(2):
-        check_step(model, penalty, tokens(), run)
+    with torch._dynamo.config.patch(skip_fwd_side_effects_in_bwd_under_checkpoint=one_graph):
+        for _ in range(2):
+            check_step(model, penalty, tokens(), run)
+
+
+def test_a_nested_compile_region():
+    class Region(Block):
+        @torch.compiler.nested_compile_region
+        def forward(self, x, mask):
+            return Block.forward(self, x, mask)
+
+    model = Net()
+    model.blocks[1] = Region().to(DEVICE)
+    check_step(model, new_penalty().attach(model), tokens(), torch.compile(model, **QUICKLY))
 
 
 def test_a_graph_break_inside_the_attention():

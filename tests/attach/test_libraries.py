@@ -157,15 +157,14 @@ def test_hugging_face_gradient_checkpointing():
 )
 def test_attention_that_is_never_fused_is_an_error(build, size):
     model = build().to(DEVICE)
-    new_penalty().attach(model)
-    with pytest.raises(RuntimeError, match=r"attention of '.*attn' .* cannot be reached"):
+    message = r"attention of '.*attn' .* cannot be reached"
+    with new_penalty().attach(model), pytest.raises(RuntimeError, match=message):
         model(images(size))
 
 
 def test_eager_hugging_face_attention_is_an_error_that_names_the_cure():
     model = text_model("gpt2", attention="eager")
-    new_penalty().attach(model)
-    with pytest.raises(RuntimeError, match='attn_implementation="sdpa"'):
+    with new_penalty().attach(model), pytest.raises(RuntimeError, match='implementation="sdpa"'):
         model(words())
 
 

@@ -207,6 +207,16 @@ def test_attaching_twice_is_refused():
     check_step(model, penalty, tokens())
 
 
+def test_a_penalty_that_nobody_holds_any_more_lets_go_of_the_model():
+    model = Net()
+    before = snapshot(model)
+    for _ in range(2):
+        penalty = new_penalty().attach(model)
+        check_step(model, penalty, tokens())
+    del penalty
+    assert snapshot(model) == before
+
+
 def test_one_penalty_on_two_models():
     models, x = [Net(depth=1), Net(depth=1)], tokens()
     calls = [materialise(model, x)[2][0] for model in models]

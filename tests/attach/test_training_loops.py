@@ -10,7 +10,7 @@ import pytest
 import torch
 from attach.support import (
     DEVICE,
-    Attention,
+    CheckpointedAttention,
     Net,
     assert_close,
     check_step,
@@ -190,13 +190,7 @@ def test_checkpointing_repeats_the_attention_dropout():
 
 
 def test_a_checkpoint_inside_the_attention_module():
-    class Checkpointed(Attention):
-        def forward(self, x):
-            if x.dtype == torch.float64:  # the reference
-                return super().forward(x)
-            return self.out(checkpoint(self.mix, self.qkv(x), None, use_reentrant=False))
-
-    model = Checkpointed().to(DEVICE)
+    model = CheckpointedAttention().to(DEVICE)
     penalty = new_penalty().attach(model)
     for _ in range(2):
         check_step(model, penalty, tokens())

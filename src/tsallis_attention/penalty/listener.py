@@ -1,51 +1,28 @@
 """What the penalty and the monitor share: an order q, and being attached to models."""
 
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
-import torch
 from torch import Tensor, nn
 
 from tsallis_attention.penalty.attach.attachment import Attachment
 from tsallis_attention.penalty.attention import RowEntropy
-from tsallis_attention.penalty.entropy import check_q
+from tsallis_attention.penalty.channel import Channel
 from tsallis_attention.penalty.names import Patterns
-from tsallis_attention.penalty.outbox import Outbox, Record
-
-
-def host_scalar(number: float | Tensor) -> Tensor:
-    """A setting as a tensor, on whose value compiled code is not specialised.
-
-    A CPU scalar reaches a GPU kernel as an argument, with no copy.
-    """
-    if isinstance(number, Tensor):
-        return number.reshape(())
-    return torch.tensor(number, dtype=torch.float64, device="cpu")
+from tsallis_attention.penalty.outbox import Outbox
 
 
 class Listener:
-    needs_gradient: ClassVar[bool]
-
-    def __init__(self, q: float | Tensor, outbox: Outbox) -> None:
-        self.q = q
-        self.outbox = outbox
+    def __init__(self, q: float | Tensor, outbox: Outbox, needs_gradient: bool) -> None:
         self._attachments: list[Attachment] = []
+        self._channel = Channel(q, outbox, needs_gradient)
 
     @property
     def q(self) -> float | Tensor:
-        return self._q
+        return self._channel.q
 
     @q.setter
     def q(self, q: float | Tensor) -> None:
-        check_q(float(q))
-        self._q, self._q_scalar = q, host_scalar(q)
-
-    def q_on(self, device: torch.device) -> float | Tensor:
-        """`q` in the form that neither recompiles a graph nor waits for a copy to `device`."""
-        if not torch.compiler.is_compiling():
-            return self._q
-        if self._q_scalar.device == device:
-            return self._q_scalar
-        return torch.ones((), dtype=torch.float64, device=device) * self._q_scalar
+        self._channel.set_q(q)
 
     def attach(
         self,
@@ -60,7 +37,7 @@ class Listener:
         a name covers everything inside that module. `cross_attention` names the layers whose
         keys are another sequence than their queries, where the default guess does not fit.
         """
-        attachment = Attachment(self, model, layers, exclude, cross_attention)
+        attachment = Attachment(self._channel, model, layers, exclude, cross_attention)
         self._check_names(attachment.module_names)
         attachment.install(self._attachments)
         self._attachments.append(attachment)
@@ -73,16 +50,8 @@ class Listener:
 
     def record(self, layer: str, rows: RowEntropy) -> None:
         """Count the rows of one call of `attend`, for a model that calls it itself."""
-        if self.is_listening():
-            self.send(Record(layer, rows))
-
-    def is_listening(self) -> bool:
-        return torch.is_grad_enabled() or not self.needs_gradient
-
-    def send(self, record: Record) -> None:
-        if record.rows.entropy.ndim != 3:
-            record = Record(record.source, RowEntropy(*map(_with_heads, record.rows)), *record[2:])
-        self.outbox.send(record)
+        if self._channel.is_listening():
+            self._channel.send(layer, rows)
 
     def _check_names(self, module_names: list[str]) -> None:
         """Refuse settings that name no module of the model."""
@@ -101,11 +70,10 @@ class Listener:
     def __exit__(self, *exception: object) -> None:
         self.remove()
 
+    def __del__(self) -> None:
+        # Running a notebook's cell again must not leave the old one on the model, at work.
+        self.remove()
+
     def __getstate__(self) -> dict[str, Any]:
         # A copy of the model is bare, so a copy of this is attached to nothing.
         return vars(self) | {"_attachments": []}
-
-
-def _with_heads(rows: Tensor) -> Tensor:
-    """[batch, heads, queries], from attention that has no heads or several batch dimensions."""
-    return rows.flatten(0, -3) if rows.ndim > 3 else rows.reshape(-1, 1, rows.shape[-1])

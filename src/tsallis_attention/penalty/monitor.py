@@ -26,7 +26,13 @@ class RunningTotals(Outbox):
         # float32 cannot count past 2^24 rows. Apple's GPUs have nothing wider.
         totals = Totals(*(x if x.is_mps else x.double() for x in Totals.of(record.rows)))
         if record.layer in self._layers:
-            totals = Totals(*map(Tensor.add, self._layers[record.layer], totals))
+            before = self._layers[record.layer]
+            if len(before.rows) != len(totals.rows):
+                raise RuntimeError(
+                    f"{record.layer!r} attended with {len(before.rows)} heads and now with "
+                    f"{len(totals.rows)}. Call report() between the two kinds of pass."
+                )
+            totals = Totals(*map(Tensor.add, before, totals))
         self._layers[record.layer] = totals
 
 
@@ -41,15 +47,13 @@ class EntropyMonitor(Listener):
     the fused operator.
     """
 
-    needs_gradient = False
-    outbox: RunningTotals
-
     def __init__(self, q: float | Tensor = 1.5) -> None:
-        super().__init__(q, RunningTotals())
+        self._totals = RunningTotals()
+        super().__init__(q, self._totals, needs_gradient=False)
 
     def report(self) -> EntropyReport:
         """The averages over the forward passes since the last report, which starts a new one."""
-        layers = self.outbox.take()
+        layers = self._totals.take()
         if not layers:
             raise RuntimeError(
                 f"No forward pass has run since the last report(). {self._why_nothing()}"
@@ -58,7 +62,7 @@ class EntropyMonitor(Listener):
 
     def clear(self) -> None:
         """Forget the forward passes made since the last report."""
-        self.outbox.take()
+        self._totals.take()
 
     def __repr__(self) -> str:
         return f"EntropyMonitor(q={self.q})"

@@ -20,9 +20,9 @@ class Record(NamedTuple):
     source: object
     """Its `str` is the layer's name. Compiled code is specialised on strings, not on objects."""
     rows: RowEntropy
-    call: int = 0
+    call: int
     """Which attention call this is within one forward of its module."""
-    training: bool = True
+    training: bool
 
     @property
     def layer(self) -> str:

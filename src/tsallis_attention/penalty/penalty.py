@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from tsallis_attention.penalty.attention import RowEntropy
-from tsallis_attention.penalty.listener import Listener, host_scalar
+from tsallis_attention.penalty.channel import host_scalar
+from tsallis_attention.penalty.listener import Listener
 from tsallis_attention.penalty.names import matches, select
 from tsallis_attention.penalty.pending import USE_NON_REENTRANT, Pending
 from tsallis_attention.penalty.reduction import REDUCTIONS, Reduction, squared_distance
@@ -29,9 +30,6 @@ class TsallisPenalty(Listener):
     `q`, `target` and `weight` may be assigned between steps, and that recompiles nothing.
     """
 
-    needs_gradient = True
-    outbox: Pending
-
     def __init__(
         self,
         q: float | Tensor = 1.5,
@@ -39,7 +37,8 @@ class TsallisPenalty(Listener):
         weight: float | Tensor = 50.0,
         reduction: Reduction | None = None,
     ) -> None:
-        super().__init__(q, Pending())
+        self._pending = Pending()
+        super().__init__(q, self._pending, needs_gradient=True)
         if reduction is not None and reduction not in REDUCTIONS:
             raise ValueError(f"reduction must be one of {REDUCTIONS}, not {reduction!r}")
         self._reduction = reduction
@@ -88,7 +87,7 @@ class TsallisPenalty(Listener):
                 "penalty() was called with gradients off. Add it to the loss only when training; "
                 "penalty.report() and EntropyMonitor give the entropy without a gradient."
             )
-        layers = self.outbox.take()
+        layers = self._pending.take()
         if not layers:
             raise RuntimeError(
                 "No forward pass has run with gradients since the last penalty(). "
@@ -106,7 +105,7 @@ class TsallisPenalty(Listener):
 
     def clear(self) -> None:
         """Forget the forward passes made since the last call."""
-        self.outbox.clear()
+        self._pending.clear()
 
     def report(self) -> EntropyReport:
         """The entropy per layer and head that the last `penalty()` was computed from."""

@@ -1,6 +1,6 @@
 """From the entropy of each attention row to one squared distance from the target.
 
-Nothing here reads a tensor on the host or copies one to the device, so a CUDA graph can hold it.
+Nothing here reads a tensor on the host or copies one from it, so a CUDA graph can hold it.
 """
 
 from collections.abc import Mapping, Sequence
@@ -27,13 +27,13 @@ def squared_distance(
 ) -> Tensor:
     """The mean of (entropy - target)^2, with `reduction` averaged before the square."""
     # Layers of one shape are stacked, so the number of kernels does not grow with depth.
-    by_shape: dict[tuple[int, ...], list[tuple[Tensor, Tensor]]] = {}
+    by_shape: dict[tuple[object, ...], list[tuple[Tensor, Tensor]]] = {}
     for name, calls in layers.items():
         entropy = _pool([rows.entropy for rows in calls])
         if isinstance(target, Mapping):
             entropy = entropy - target[name].to(entropy.dtype)
         visible_keys = _pool([rows.visible_keys for rows in calls])
-        by_shape.setdefault(tuple(entropy.shape), []).append((entropy, visible_keys))
+        by_shape.setdefault((entropy.device, *entropy.shape), []).append((entropy, visible_keys))
 
     averaged = {"head": (1, 3), "layer": (1, 2, 3)}.get(reduction, (0, 1, 2, 3))
     sums, counts = [], []
@@ -62,7 +62,8 @@ def _pool(calls: list[Tensor]) -> Tensor:
 
 
 def _join(parts: list[Tensor]) -> Tensor:
-    return parts[0] if len(parts) == 1 else torch.cat(parts)
+    """On the last layer's device, where the loss of a model that spans several is."""
+    return parts[0] if len(parts) == 1 else torch.cat([part.to(parts[-1].device) for part in parts])
 
 
 def _mean(total: Tensor, count: Tensor) -> Tensor:

@@ -1,16 +1,12 @@
 """One listener on one model: which modules are tapped, and under what names."""
 
-from typing import TYPE_CHECKING
-
 import torch
 from torch import nn
 
 from tsallis_attention.penalty.attach.scope import Subscription
 from tsallis_attention.penalty.attach.tap import Tap
+from tsallis_attention.penalty.channel import Channel
 from tsallis_attention.penalty.names import Patterns, select
-
-if TYPE_CHECKING:
-    from tsallis_attention.penalty.listener import Listener
 
 # What torch.compile, checkpoint_wrapper and FSDP put into the names of the modules they wrap.
 _WRAPPER_NAMES = {"_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module"}
@@ -19,7 +15,7 @@ _WRAPPER_NAMES = {"_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_modu
 class Attachment:
     def __init__(
         self,
-        listener: "Listener",
+        channel: Channel,
         model: nn.Module,
         layers: Patterns,
         exclude: Patterns,
@@ -43,7 +39,7 @@ class Attachment:
             elif _may_attend(module):
                 # Those not chosen are tapped too, or their calls would pass for their parent's.
                 is_cross = None if crossing is None else name in crossing
-                self._subscriptions[module] = Subscription(listener, name, name in chosen, is_cross)
+                self._subscriptions[module] = Subscription(channel, name, name in chosen, is_cross)
         if not any(subscription.chosen for subscription in self._subscriptions.values()):
             raise ValueError(
                 "There is no attention to attach to: the chosen modules are only containers and "

@@ -1,6 +1,7 @@
 """Picks the attention calls out of the torch calls that a tapped module makes."""
 
 from collections.abc import Callable
+from functools import partial
 from types import FunctionType
 from typing import Any
 
@@ -46,19 +47,27 @@ def _attention(scope: Scope, func: Function, args: Arguments, kwargs: Keywords) 
     return func(*args, **kwargs) if result is None else result
 
 
+def _refuse(scope: Scope, reason: str) -> None:
+    for subscription in scope.listening():
+        raise RuntimeError(
+            f"The attention of {subscription.name!r} ({type(scope.tap.module).__name__}) cannot "
+            f"be reached: it {reason} in place of scaled_dot_product_attention. Hugging Face: "
+            'build the model with attn_implementation="sdpa". timm: call '
+            "timm.layers.set_fused_attn(True, experimental=True) before building it, where the "
+            "model has that option. Otherwise make it call scaled_dot_product_attention, or "
+            "leave it out with attach(model, exclude=...)."
+        )
+
+
+def _flex(scope: Scope, func: Function, args: Arguments, kwargs: Keywords) -> Any:
+    _refuse(scope, "calls flex_attention")
+    return func(*args, **kwargs)
+
+
 def _product(scope: Scope, func: Function, args: Arguments, kwargs: Keywords) -> Any:
     """A product, a softmax and another product in one forward is attention written by hand."""
     if scope.has_weights:
-        for subscription in scope.listening():
-            raise RuntimeError(
-                f"The attention of {subscription.name!r} ({type(scope.tap.module).__name__}) "
-                "cannot be reached: it takes its own softmax and does not call "
-                "scaled_dot_product_attention. Hugging Face: build the model with "
-                'attn_implementation="sdpa". timm: call timm.layers.set_fused_attn(True, '
-                "experimental=True) before building it, where the model has that option. "
-                "Otherwise make it call scaled_dot_product_attention, or leave it out with "
-                "attach(model, exclude=...)."
-            )
+        _refuse(scope, "takes its own softmax")
     scope.has_multiplied = True
     return func(*args, **kwargs)
 
@@ -79,6 +88,21 @@ def _backward(scope: Scope, func: Function, args: Arguments, kwargs: Keywords) -
         thread.scope = scope
 
 
+def _checkpoint(scope: Scope, func: Function, args: Arguments, kwargs: Keywords) -> Any:
+    """To torch.compile a checkpoint is one call, inside which the interceptor would be off."""
+    return func(partial(_intercepted, args[0]), *args[1:], **kwargs)
+
+
+def _nested_region(scope: Scope, func: Function, args: Arguments, kwargs: Keywords) -> Any:
+    """Records cannot leave a `nested_compile_region`, so it is compiled in line."""
+    return _intercepted(*args, **kwargs)
+
+
+def _intercepted(function: Function, /, *args: Any, **kwargs: Any) -> Any:
+    with Interceptor():
+        return function(*args, **kwargs)
+
+
 def _python_method(scope: Scope, func: Function, args: Arguments, kwargs: Keywords) -> Any:
     """torch.compile knows `x.unflatten(...)`, but may break at `Tensor.unflatten(x, ...)`."""
     if torch.compiler.is_compiling() and func is getattr(Tensor, func.__name__):
@@ -93,5 +117,8 @@ _HANDLERS: dict[str, Callable[[Scope, Function, Arguments, Keywords], Any]] = {
     **dict.fromkeys(["scaled_dot_product_attention", "multi_head_attention_forward"], _attention),
     **dict.fromkeys(["matmul", "__matmul__", "bmm", "baddbmm", "einsum"], _product),
     **dict.fromkeys(["grad", "backward"], _backward),
+    "tag_activation_checkpoint": _checkpoint,
+    "invoke_subgraph": _nested_region,
+    "flex_attention": _flex,
     "softmax": _softmax,
 }

@@ -8,7 +8,6 @@ from torch import Tensor
 from tsallis_attention.penalty.attach.padding import mask_of_queries, padded_queries
 from tsallis_attention.penalty.attach.scope import Scope
 from tsallis_attention.penalty.attention import RowEntropy, attend
-from tsallis_attention.penalty.outbox import Record
 
 
 class Call(NamedTuple):
@@ -49,15 +48,15 @@ def measure(scope: Scope, call: Call, replace: bool, extra_keys: int = 0) -> Ten
 
     output = None
     for subscription in listening:
-        listener = subscription.listener
-        q = listener.q_on(call.query.device)
-        if listener.needs_gradient and replace and output is None:
+        channel = subscription.channel
+        q = channel.q_on(call.query.device)
+        if channel.needs_gradient and replace and output is None:
             output, rows = attend(*call, q=q)
         else:
             # With no dropout, which the entropy precedes, the model's random numbers are untouched.
-            with torch.set_grad_enabled(listener.needs_gradient):
+            with torch.set_grad_enabled(channel.needs_gradient):
                 _, rows = attend(*call._replace(dropout_p=0.0), q=q)
         if padded is not None:
             rows = RowEntropy(*rows[:2], rows.visible_keys.masked_fill(padded, 0))
-        listener.send(Record(subscription, rows, index, scope.tap.module.training))
+        channel.send(subscription, rows, index, scope.tap.module.training)
     return output

@@ -14,6 +14,8 @@ def mask_of_queries(scope: Scope, query: Tensor, keys: int, mask: Tensor | None)
 
     A decoder's cross-attention has the queries of the self-attention just before it.
     """
+    if mask is None and scope.shared.self_attention_mask is None:
+        return None
     queries = query.shape[-2]
     rows = (query.ndim, query.shape[0], queries)
     if _is_self_attention(scope, queries, keys):

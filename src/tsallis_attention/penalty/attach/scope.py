@@ -5,20 +5,18 @@ from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
 
+from tsallis_attention.penalty.channel import Channel
 from tsallis_attention.penalty.torch_state import saving_hook
 
 if TYPE_CHECKING:
     from tsallis_attention.penalty.attach.tap import Tap
-    from tsallis_attention.penalty.listener import Listener
 
 
 class Subscription:
     """What one listener wants of one module."""
 
-    def __init__(
-        self, listener: "Listener", name: str, chosen: bool, is_cross: bool | None
-    ) -> None:
-        self.listener = listener
+    def __init__(self, channel: Channel, name: str, chosen: bool, is_cross: bool | None) -> None:
+        self.channel = channel
         self.name = name
         self.chosen = chosen
         self.is_cross = is_cross
@@ -41,7 +39,7 @@ class Scope:
         self.has_weights = False
 
     def listening(self) -> list[Subscription]:
-        return [one for one in self.tap.subscriptions if one.chosen and one.listener.is_listening()]
+        return [one for one in self.tap.subscriptions if one.chosen and one.channel.is_listening()]
 
 
 class _WholePass:

@@ -57,7 +57,7 @@ class Tap:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         outer, forward = thread.scope, self.forward
-        if outer is None and not any(one.listener.is_listening() for one in self.subscriptions):
+        if outer is None and not any(one.channel.is_listening() for one in self.subscriptions):
             return forward(*args, **kwargs)
         if self._has_fast_path and torch.compiler.is_compiling() and not self.module.training:
             forward = partial(without_fast_path, forward)
