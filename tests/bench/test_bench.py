@@ -32,7 +32,7 @@ def test_the_baseline_computes_the_same_thing(q):
 def test_candidates_take_turns():
     calls = []
     measure.time_side_by_side({name: lambda n=name: calls.append(n) for name in "ab"}, CPU, 3)
-    assert "".join(calls) == "ab" * 5
+    assert "".join(calls) == "ab" * 4
 
 
 def test_peak_memory_counts_what_is_held_at_once():

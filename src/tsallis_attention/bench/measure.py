@@ -69,11 +69,12 @@ def mebibytes(count: int) -> str:
 
 
 def _take_turns(steps: Mapping[str, Step], device: torch.device, repeats: int) -> dict[str, float]:
-    calls = {name: 1 + int(SAMPLE_SECONDS / _seconds(step, device)) for name, step in steps.items()}
-    turns = [
-        {name: _seconds(step, device, calls[name]) for name, step in steps.items()}
-        for _ in range(repeats)
-    ]
+    turns = [{name: _seconds(step, device) for name, step in steps.items()}]
+    calls = {name: 1 + int(SAMPLE_SECONDS / seconds) for name, seconds in turns[0].items()}
+    if max(calls.values()) > 1:
+        turns.clear()  # single calls were too short to count
+    while len(turns) < repeats:
+        turns.append({name: _seconds(step, device, calls[name]) for name, step in steps.items()})
     return {name: statistics.median(turn[name] for turn in turns) for name in steps}
 
 

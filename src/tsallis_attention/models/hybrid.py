@@ -1,7 +1,6 @@
 """The paper's classifier: a convolutional stem, transformer blocks, and a head on the CLS token."""
 
-from collections.abc import Callable
-from typing import Any
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -43,14 +42,13 @@ class Hybrid(nn.Module):
     def with_entropy(self, images: Tensor, q: Tensor | None) -> tuple[Tensor, list[RowEntropy]]:
         """Logits, and each layer's attention entropy if there is a `q`."""
         x, layers = self.stem(images), []
-        run_block: Callable[..., Any]
-        run_block = compiled(Block.forward) if self.compiled else Block.forward
         for block in self.blocks:
             token_words = unit_words = None
             if self.training:
                 token_words = draw_words(*x.shape[:2], device=x.device)
                 unit_words = draw_words(self.dropped_units, device=x.device)
-            x, rows = run_block(block, x, q, self.dropout, token_words, unit_words)
+            run = partial(compiled(Block.forward), block) if self.compiled else block
+            x, rows = run(x, q, self.dropout, token_words, unit_words)
             if rows is not None:
                 layers.append(rows)
         return self.head(x[:, 0]), layers
