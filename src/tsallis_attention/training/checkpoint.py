@@ -1,16 +1,14 @@
 """A run's state between epochs, as one .npz file with no pickles in it."""
 
 import json
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 import torch
 
+from tsallis_attention.training.files import replacing
 from tsallis_attention.training.learner import Learner
 from tsallis_attention.training.record import Epoch
 
@@ -71,18 +69,3 @@ def load_checkpoint(path: Path, key: str, learner: Learner) -> History:
                 learner.optimizer.state[parameter][name] = state
         learner.scaler.load_state_dict(header["scaler"])
         return History([Epoch(**epoch) for epoch in header["epochs"]], under("best/"))
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """A file that takes `path`'s place only once it is whole and on the disk."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(path.name + ".partial")
-    try:
-        with partial.open("wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)

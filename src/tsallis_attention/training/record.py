@@ -7,6 +7,8 @@ from tsallis_attention.training.settings import RunSettings
 
 FORMAT = 1
 
+Status = Literal["finished", "diverged", "pruned"]
+
 
 @dataclass(frozen=True, kw_only=True)
 class Epoch:
@@ -44,7 +46,7 @@ class RunRecord:
     settings: RunSettings
     origin: Origin
     hardware: str
-    status: Literal["finished", "diverged"]
+    status: Status
     reason: str  # why it ended
     best_epoch: int | None
     select_accuracy: float | None

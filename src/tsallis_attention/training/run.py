@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -22,7 +22,7 @@ from tsallis_attention.training.identity import current_origin, run_key
 from tsallis_attention.training.learner import Learner
 from tsallis_attention.training.numerics import describe_hardware
 from tsallis_attention.training.packed import PackedData, Split
-from tsallis_attention.training.record import Epoch, RunRecord
+from tsallis_attention.training.record import Epoch, RunRecord, Status
 from tsallis_attention.training.settings import RunSettings
 
 CHECKPOINT_SECONDS = 30  # with the epoch under way, a kill then loses under a minute or one epoch
@@ -44,6 +44,7 @@ def train(
     data: PackedData,
     checkpoint: Path | None = None,
     on_epoch: Callable[[Epoch], None] | None = None,
+    should_prune: Callable[[list[Epoch]], bool] | None = None,
 ) -> Run:
     """Train until the stopping rule holds, going on from `checkpoint` if that file exists."""
     origin = current_origin(data)
@@ -54,9 +55,12 @@ def train(
         history = load_checkpoint(checkpoint, key, learner)
     training, selection = _place(data.train, learner), _place(data.select, learner)
 
-    status: Literal["finished", "diverged"] = "finished"
+    status: Status = "finished"
     saved_at = time.monotonic()
     while (reason := _reason_to_stop(settings, history)) is None:
+        if should_prune is not None and should_prune(history.epochs):
+            status, reason = "pruned", f"pruned after epoch {len(history.epochs)}"
+            break
         epoch = _train_epoch(learner, settings, len(history.epochs) + 1, training, selection)
         if not math.isfinite(epoch.train_loss + epoch.train_penalty + epoch.select_loss):
             status, reason = "diverged", f"the loss was not finite in epoch {epoch.epoch}"

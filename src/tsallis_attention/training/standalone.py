@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from tsallis_attention.training.checkpoint import replacing
+from tsallis_attention.training.files import replacing
 from tsallis_attention.training.identity import current_origin, run_key
 from tsallis_attention.training.numerics import check_device
 from tsallis_attention.training.packed import PackedData
