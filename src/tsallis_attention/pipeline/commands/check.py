@@ -1,0 +1,11 @@
+"""`tsallis check`."""
+
+from tsallis_attention.pipeline.harness.layout import PARAMS
+from tsallis_attention.pipeline.params.load import load_params
+
+
+def main() -> None:
+    params = load_params()
+    arms = params.arms
+    trials, seeds = sum(map(params.trials, arms)), len(arms) * params.reseed.seeds
+    print(f"{PARAMS} is valid: {len(arms)} arms, with {trials} trials and {seeds} seeds in all.")

@@ -1,0 +1,54 @@
+"""Where a study keeps its files, relative to its folder. A test holds dvc.yaml to these."""
+
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+PIPELINE = Path("dvc.yaml")
+PARAMS = Path("params.yaml")
+PACKED = Path("data/packed")
+SEARCHES = Path("data/optimize")
+SETTINGS = Path("data/settings")
+RESEEDS = Path("data/reseed")
+DATABASE = Path("data/Architectures_optimization.db")
+METRICS = Path("metrics")
+
+# Within an arm's folders.
+STUDY = "study.db"
+TRIALS = "trials.csv"
+BEST = "best.json"
+SEEDS = "seeds.csv"
+CURVES = "curves.csv"
+RECORDS = "runs.jsonl"
+WEIGHTS = "weights.safetensors"
+
+
+class Arm(NamedTuple):
+    """One model trained as one variant."""
+
+    model: str
+    variant: str
+
+    @property
+    def name(self) -> str:
+        return f"{self.model}-{self.variant}"
+
+    @property
+    def search_folder(self) -> Path:
+        return SEARCHES / self.model / self.variant
+
+    @property
+    def settings_file(self) -> Path:
+        return SETTINGS / self.model / f"{self.variant}.json"
+
+    @property
+    def reseed_folder(self) -> Path:
+        return RESEEDS / self.model / self.variant
+
+
+def work_folder() -> Path:
+    """Holds the run store and the lock. DVC does not know of it, so never deletes it.
+
+    A queued experiment runs in a throwaway copy, where DVC_ROOT names the study that it came from.
+    """
+    return Path(os.environ.get("DVC_ROOT", ".")).resolve() / ".runs"

@@ -1,0 +1,56 @@
+# The paper's whole protocol at 160 px: 4 x 100 trials, then 4 x 10 seeds.
+# Every key is described in docs/params.md.
+
+data:
+  source: imagenette  # digits or imagenette
+  image_size: 160
+  holdout: 0  # 0 lets the scoring images stop and tune the runs, as the paper does
+
+models:
+  small:
+    width: 128
+    blocks: 4
+    heads: 4
+    stem: pool
+  large:
+    width: 256
+    blocks: 6
+    heads: 8
+    stem: pool
+
+variants:
+  baseline: {}
+  tsallis:
+    space:  # added to search.space: a range, a list of choices or one value
+      tsallis_q: {low: 0.2, high: 4.0}
+      entropy_target: {low: 0.0, high: 1.0}
+      penalty_weight: {low: 1, high: 500}
+      reduction: global  # what is averaged before the square: global, layer, head or row
+
+training:
+  max_epochs: 100
+  patience: 6  # stop after this many epochs with no rise on the selection split
+  shannon_band: true  # take Shannon's entropy for 0.95 <= q <= 1.05
+  precision: auto  # or fp32, bf16, fp16
+  compile: true
+  threads: 1  # for each run; runs share the cores
+
+search:
+  trials: 100
+  startup_trials: 20  # drawn at random, before TPE takes over
+  parallel: 1  # TPE proposals that may be in progress at once
+  pruning: none  # or median
+  seed: 0
+  space:
+    lr: {low: 5.0e-5, high: 1.0e-3, log: true}
+    batch_size: [32, 64, 128]
+    weight_decay: [0, 1.0e-4, 1.0e-3, 1.0e-2]
+    dropout: [0, 0.1, 0.2, 0.3, 0.4, 0.5]
+
+reseed:
+  seeds: 10
+
+statistics:
+  reference: baseline
+  pairs: []  # further comparisons, each [variant, against]
+  alpha: 0.05

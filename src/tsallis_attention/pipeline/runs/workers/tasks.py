@@ -1,0 +1,63 @@
+"""What a worker does, on this machine or on a cluster's."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from tsallis_attention.pipeline.harness.errors import StudyError
+from tsallis_attention.pipeline.runs.job import Job, Outcome, OutOfMemory, Platform
+from tsallis_attention.pipeline.runs.workers import OnEpoch
+from tsallis_attention.training.identity import current_origin
+from tsallis_attention.training.numerics import resolve_numerics
+from tsallis_attention.training.packed import PackedData
+from tsallis_attention.training.record import Epoch
+from tsallis_attention.training.run import train
+from tsallis_attention.training.settings import Numerics
+
+# Torch's CPU and MPS allocators, and the CUDA libraries, raise a plain RuntimeError.
+OUT_OF_MEMORY_SIGNS = ("out of memory", "can't allocate memory", "bad_alloc", "ALLOC_FAILED")
+
+
+def numerics_here(*choices: Any) -> Numerics:
+    try:
+        return resolve_numerics(*choices)
+    except ValueError as error:
+        raise StudyError(str(error)) from None
+
+
+def resolve(data: PackedData, *choices: Any) -> Platform:
+    return Platform(numerics_here(*choices), current_origin(data))
+
+
+def gpu_bytes() -> list[int]:
+    count = torch.cuda.device_count()
+    return [torch.cuda.get_device_properties(gpu).total_memory for gpu in range(count)]
+
+
+def execute(data: PackedData, job: Job, gpu: int, checkpoint: Path, on_epoch: OnEpoch) -> Outcome:
+    if (origin := current_origin(data)) != job.origin:
+        raise StudyError(f"a worker has {origin}, and the study has {job.origin}")
+    if job.settings.numerics.device == "cuda":
+        torch.cuda.set_device(gpu)
+
+    def should_prune(epochs: Sequence[Epoch]) -> bool:
+        return bool(epochs) and job.pruner is not None and job.pruner.stops_at(epochs) is not None
+
+    with memory_faults():
+        run = train(job.settings, data, checkpoint, on_epoch, should_prune)
+    return Outcome(run.record, run.weights if job.keep_weights else {})
+
+
+@contextmanager
+def memory_faults() -> Iterator[None]:
+    """Raise OutOfMemory for each of the ways in which torch says so."""
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        typed = isinstance(error, MemoryError | torch.OutOfMemoryError)
+        if typed or any(sign in str(error) for sign in OUT_OF_MEMORY_SIGNS):
+            raise OutOfMemory(str(error).partition("\n")[0]) from None
+        raise

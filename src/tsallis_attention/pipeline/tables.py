@@ -1,0 +1,59 @@
+"""Run records as CSV rows. They hold no timings, so that a repeated study gives the same bytes."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, fields
+from statistics import fmean
+from typing import Any
+
+from tsallis_attention.pipeline.harness.layout import Arm
+from tsallis_attention.training.record import RunRecord
+from tsallis_attention.training.settings import Hyperparameters, RunSettings
+
+SETTING_COLUMNS = [*(field.name for field in fields(Hyperparameters)), "target_keys"]
+TRIAL_COLUMNS = ["trial", "select_accuracy", *SETTING_COLUMNS, "epochs", "status", "reason"]
+SEED_COLUMNS = [
+    *("model", "variant", "seed", "accuracy"),
+    *("select_accuracy", "best_epoch", "epochs", "status", "reason"),
+]
+LAYER_COLUMNS = ["entropy", "effective_keys", "shannon_entropy"]
+CURVE_COLUMNS = [
+    *("model", "variant", "seed", "epoch"),
+    *("train_loss", "train_penalty", "train_accuracy", "select_loss", "select_accuracy"),
+    *LAYER_COLUMNS,
+]
+
+
+def target_keys(target: float, q: float, keys: int) -> float:
+    """How many of `keys` a row attends to, evenly, when its normalised entropy is `target`."""
+    if q == 1:
+        return keys**target
+    if target == 1:
+        return keys  # at a large q, the sum below would round to 0
+    return math.exp(math.log1p(target * math.expm1((1 - q) * math.log(keys))) / (1 - q))
+
+
+def setting_row(settings: RunSettings, image_size: int) -> dict[str, Any]:
+    """The penalty's settings are left out where there is no penalty."""
+    values = settings.hyperparameters
+    row = asdict(values)
+    if not values.penalty_weight:
+        return {
+            k: v for k, v in row.items() if k not in ("tsallis_q", "entropy_target", "reduction")
+        }
+    tokens = settings.architecture.tokens(image_size)
+    return row | {"target_keys": round(target_keys(values.entropy_target, settings.q, tokens), 2)}
+
+
+def seed_row(arm: Arm, record: RunRecord) -> dict[str, Any]:
+    counts = {"seed": record.settings.seed, "epochs": len(record.epochs)}
+    return vars(record) | arm._asdict() | counts
+
+
+def curve_rows(arm: Arm, records: Iterable[RunRecord]) -> Iterator[dict[str, Any]]:
+    """One row an epoch, with each entropy averaged over the layers."""
+    for record in records:
+        for epoch in record.epochs:
+            row = asdict(epoch) | {name: fmean(getattr(epoch, name)) for name in LAYER_COLUMNS}
+            rounded = {name: round(value, 6) for name, value in row.items()}
+            yield arm._asdict() | {"seed": record.settings.seed} | rounded

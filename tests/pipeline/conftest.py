@@ -1,0 +1,127 @@
+"""A study in this process, whose workers make up their results in no time."""
+
+import math
+import random
+import time
+from dataclasses import dataclass, field
+
+import numpy as np
+import pytest
+import yaml
+from pipeline.studies import ONE_MODEL, TINY, edited
+
+from tsallis_attention.pipeline import fetch, optimize, reseed, settle, statistics
+from tsallis_attention.pipeline.harness.layout import PACKED, PARAMS, PIPELINE
+from tsallis_attention.pipeline.params.load import load_params
+from tsallis_attention.pipeline.runs.job import Outcome, Platform
+from tsallis_attention.pipeline.runs.runner import Runner
+from tsallis_attention.training.identity import code_fingerprint
+from tsallis_attention.training.packed import PackedData
+from tsallis_attention.training.record import Epoch, Origin, RunRecord
+from tsallis_attention.training.settings import Numerics
+
+
+@dataclass
+class PretendWorkers:
+    count: int = 1
+    device: str = "cpu"
+    torch: str = "2.0"
+    diverges: object = lambda settings: False
+    before_run: object = lambda job: None
+    trained: list = field(default_factory=list)
+
+    def resolve(self, device, precision, compile, threads):
+        precision = "fp32" if precision == "auto" else precision
+        numerics = Numerics(
+            device=self.device, precision=precision, compile=compile, threads=threads
+        )
+        data = PackedData.open(PACKED).fingerprint
+        return Platform(numerics, Origin(data=data, code=code_fingerprint(), torch=self.torch))
+
+    def open(self, numerics, run_bytes):
+        return self.count
+
+    def train(self, job, checkpoint, on_epoch):
+        self.before_run(job)
+        if self.count > 1:
+            time.sleep(random.random() / 50)  # so that runs finish out of order
+        settings, epochs, status = job.settings, [], "finished"
+        noise = random.Random(f"{settings.seed} {settings.hyperparameters}")
+        quality = 0.9 - 0.3 * abs(math.log10(settings.hyperparameters.lr / 3e-3))
+        for number in range(1, settings.max_epochs + 1):
+            if self.diverges(settings):
+                status = "diverged"
+                break
+            if epochs and job.pruner and job.pruner.stops_at(epochs):
+                status = "pruned"
+                break
+            accuracy = quality * number / (number + 1) + noise.random() / 50
+            losses = dict.fromkeys(["lr", "train_loss", "train_penalty", "select_loss"], 0.5)
+            layers = {name: [1.0] for name in ("entropy", "effective_keys", "shannon_entropy")}
+            accuracies = {"train_accuracy": accuracy, "select_accuracy": accuracy}
+            epochs.append(Epoch(epoch=number, seconds=1.0, **accuracies, **losses, **layers))
+            on_epoch(epochs[-1])
+        best = max(epochs, key=lambda epoch: epoch.select_accuracy, default=None)
+        record = RunRecord(
+            settings=settings,
+            origin=job.origin,
+            hardware="none",
+            status=status,
+            reason=f"it {status}",
+            best_epoch=best and best.epoch,
+            select_accuracy=best and best.select_accuracy,
+            accuracy=best and 1 - best.select_accuracy,  # ranks the runs the other way round
+            predictions=[],
+            epochs=epochs,
+        )
+        self.trained.append(record)
+        weights = {"seed": np.array([settings.seed])} if best and job.keep_weights else {}
+        return Outcome(record, weights)
+
+    def stop(self):
+        pass
+
+
+class Pretend:
+    def __init__(self):
+        self.workers = PretendWorkers()
+        self.tree = edited(TINY, ONE_MODEL)
+        self.set({})
+        fetch.run(self.params)
+
+    def set(self, changes):
+        self.tree = edited(self.tree, changes)
+        PARAMS.write_text(yaml.safe_dump(self.tree, sort_keys=False))
+        self.params = load_params()
+
+    def search(self, variant="tsallis"):
+        """Return how many runs it trained."""
+        self.workers.trained.clear()
+        optimize.run(self.params, "small", variant)
+        return len(self.workers.trained)
+
+    def repro(self):
+        self.workers.trained.clear()
+        for arm in self.params.arms:
+            optimize.run(self.params, *arm)
+        settle.run(self.params, "small")
+        for arm in self.params.arms:
+            reseed.run(self.params, *arm)
+        statistics.run(self.params)
+        return len(self.workers.trained)
+
+
+@pytest.fixture
+def in_study_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("DEVICE", "WORKERS", "RAY_ADDRESS"):
+        monkeypatch.delenv(f"TSALLIS_{name}", raising=False)
+    monkeypatch.delenv("DVC_ROOT", raising=False)
+    PIPELINE.touch()
+
+
+@pytest.fixture
+def pretend(in_study_folder, monkeypatch):
+    study = Pretend()
+    monkeypatch.setattr(Runner, "_workers", property(lambda _: study.workers))
+    return study

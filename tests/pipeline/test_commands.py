@@ -1,0 +1,152 @@
+"""The `tsallis` command."""
+
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from typer.testing import CliRunner
+
+from tsallis_attention.cli import app
+from tsallis_attention.pipeline.commands.preset import PRESETS
+from tsallis_attention.pipeline.harness.layout import PARAMS
+
+
+def tsallis(*arguments, fails=False, **options):
+    result = CliRunner().invoke(app, arguments, catch_exceptions=False, **options)
+    assert bool(result.exit_code) == fails, result.output
+    return result.output
+
+
+def stored(name="record.json"):
+    return sorted(Path().glob(f".runs/v1/*/{name}"))
+
+
+def test_help_imports_nothing_heavy():
+    command = [sys.executable, "-X", "importtime", "-m", "tsallis_attention", "--help"]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert "estimate" in result.stdout and "typer" in imported
+    assert not imported & {"torch", "numpy", "pydantic", "optuna", "dvc"}
+
+
+def test_bench_gets_its_arguments():
+    assert "--tokens" in tsallis("bench", "--help")
+
+
+@pytest.mark.usefixtures("in_study_folder")
+def test_a_preset_replaces_the_params_and_keeps_edited_ones():
+    assert all(name in tsallis("preset") for name in ("demo", "laptop", "table2", "paper"))
+    tsallis("preset", "demo")
+    tsallis("preset", "paper")
+    assert "4 arms, with 400 trials and 40 seeds" in tsallis("check")
+    for edit in ("# first", "# second"):
+        PARAMS.write_text(edit)
+        tsallis("preset", "table2")
+    assert [f.read_text() for f in sorted(Path().glob("*.bak"))] == ["# first", "# second"]
+    assert "did you mean laptop?" in tsallis("preset", "labtop", fails=True)
+    assert PARAMS.read_bytes() == PRESETS["table2"].read_bytes()
+
+
+@pytest.mark.parametrize("command", ["check", "status", "preset demo", "runs gc", "runs import"])
+def test_a_command_outside_a_study_says_so_and_leaves_nothing(command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert "run this in the study's folder" in tsallis(*command.split(), fails=True)
+    assert not list(tmp_path.iterdir())
+
+
+def test_status_counts_the_runs(pretend):
+    assert "0 runs are in the store, and 10 are to do" in tsallis("status")
+    pretend.search()
+    rows = {line.split()[0]: line.split() for line in tsallis("status").splitlines() if line}
+    assert {"3/3", "0/2"} <= set(rows["small-tsallis"]) and "0/3" in rows["small-baseline"]
+
+
+def test_estimate_needs_no_data(pretend):
+    shutil.rmtree("data")
+    output = tsallis("estimate")
+    assert "small-tsallis" in output and "The whole study: 0:00:" in output
+
+
+def test_gc_frees_only_what_is_unused(pretend):
+    pretend.set({"reseed.seeds": 3})
+    pretend.repro()
+    pretend.set({"reseed.seeds": 2})
+    stored()[0].with_name("checkpoint.npz.partial").write_bytes(b"cut off")
+    assert "2 finished runs and 3 other files" in tsallis("runs", "gc", input="n\n", fails=True)
+    assert len(stored()) == 12
+    tsallis("runs", "gc", "--yes")
+    assert (len(stored()), len(stored("*"))) == (10, 14)
+    assert pretend.repro() == 0
+    assert "nothing that is unused" in tsallis("runs", "gc")
+
+
+def test_gc_keeps_the_checkpoint_of_an_unfinished_run(pretend):
+    pretend.search()
+    record = stored()[0]
+    record.rename(record.with_name("checkpoint.npz"))
+    tsallis("runs", "gc", "--yes")
+    assert len(stored("checkpoint.npz")) == 1
+
+
+def test_import_restores_the_store_from_the_outputs(pretend):
+    pretend.set({"reseed.seeds": 6})
+    pretend.repro()
+    shutil.rmtree(".runs")
+    assert "Imported 18 runs; 0 were" in tsallis("runs", "import")
+    assert "Imported 0 runs; 18 were" in tsallis("runs", "import")
+    assert pretend.repro() == 0
+    # Outputs hold one seed's weights, so a new best seed is trained again for its own.
+    kept = [json.loads(f.with_name("record.json").read_text()) for f in stored("weights.npz")]
+    pretend.set({"reseed.seeds": 1})
+    assert pretend.repro() == sum(record["settings"]["seed"] != 0 for record in kept) > 0
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda text: text[:40], "line 1"),
+        (lambda text: "[1]", "record.json"),
+        (lambda text: "{}", "lacks 'format'"),
+        (lambda text: text.replace('"format": 1', '"format": 9'), "has format 9"),
+        (lambda text: text.replace('"finished"', '"great"'), "status: Input should be"),
+    ],
+)
+def test_import_names_a_damaged_record_and_takes_the_rest(pretend, damage, cause):
+    pretend.search()
+    Path(".runs/v1").rename("out")
+    broken = next(Path("out").glob("*/record.json"))
+    broken.write_text(damage(broken.read_text()))
+    output = tsallis("runs", "import", "out", fails=True)
+    assert str(broken) in output and cause in output
+    assert len(stored()) == 2
+
+
+def test_import_says_when_runs_are_of_other_code(pretend):
+    pretend.search()
+    Path(".runs/v1").rename("out")
+    for file in Path("out").glob("*/record.json"):
+        file.write_text(file.read_text().replace('"code": "', '"code": "other'))
+    assert "3 of them were made with other code or data" in tsallis("runs", "import", "out")
+    assert pretend.search() == 3
+
+
+def test_runs_from_a_gpu_finish_the_study_on_a_machine_without_one(pretend):
+    pretend.set({"training.precision": "auto"})
+    tsallis("runs", "export", "settings.json")
+    runs = json.loads(Path("settings.json").read_text())["runs"]
+    assert len(runs) == 4  # the random trials: TPE's wait for their results
+    assert {(r["numerics"]["device"], r["numerics"]["precision"]) for r in runs} == {
+        ("cuda", "bf16")
+    }
+
+    pretend.workers.device = "cuda"
+    pretend.repro()
+    Path(".runs/v1").rename("out")
+    pretend.workers.device, pretend.workers.torch = "cpu", "3.0"
+    tsallis("runs", "import", "out")
+    assert pretend.repro() == 0
+    assert "cuda" in json.loads(Path("metrics/summary.json").read_text())["protocol"]["platform"]
+    assert "Every run is in the store" in tsallis("runs", "export", "settings.json")

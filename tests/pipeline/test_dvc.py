@@ -1,0 +1,293 @@
+"""The pipeline under real git and DVC."""
+
+import json
+import os
+import re
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from http.client import HTTPConnection
+from pathlib import Path
+from wsgiref.util import setup_testing_defaults
+
+import optuna
+import optuna_dashboard
+import pandas as pd
+import pytest
+import yaml
+from pipeline.studies import PACKAGE, REMOVE, Study, runs_trained, stages_run
+
+pytestmark = pytest.mark.xdist_group("dvc")
+
+MODELS, VARIANTS = ("large", "small"), ("baseline", "tsallis")
+ARMS = [f"{model}-{variant}" for model in MODELS for variant in VARIANTS]
+TRAINING = {f"{stage}@{arm}" for stage in ("optimize", "reseed") for arm in ARMS}
+
+# Has each Python that a stage starts note the source files that it imported.
+IMPORT_SPY = """
+import os, sys
+
+def note(event, arguments):
+    file = getattr(arguments[0], "co_filename", "") if event == "exec" else ""
+    if "tsallis_attention" in file:
+        with open(os.environ["IMPORT_LOG"], "a") as log:
+            print(os.environ["DVC_STAGE"], file.rpartition("tsallis_attention/")[2], file=log)
+
+if "DVC_STAGE" in os.environ:
+    sys.addaudithook(note)
+"""
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    home = tmp_path_factory.mktemp("finished")
+    (home / "sitecustomize.py").write_text(IMPORT_SPY)
+    study = Study.create(home / "a study")
+    output = study.dvc("repro", env={"PYTHONPATH": str(home), "IMPORT_LOG": str(home / "imports")})
+    assert runs_trained(output) == 4 * (3 + 2)
+    study.commit()
+    return study
+
+
+@pytest.fixture
+def study(finished, tmp_path):
+    return finished.copy(tmp_path / "study")
+
+
+def test_a_second_repro_runs_nothing_despite_caches_and_litter(study):
+    assert list(study.folder.glob("src/**/__pycache__"))
+    for folder in (f"{PACKAGE}/training", "data/optimize", "data/packed"):
+        (study.folder / folder / ".DS_Store").write_text("litter")
+    assert stages_run(study.dvc("repro")) == set()
+    assert study.run("git", "status", "--porcelain") == ""
+    assert not list(study.folder.glob("data/**/.gitignore"))
+
+
+def test_each_stage_imports_only_its_declared_deps(finished):
+    stages = yaml.safe_load(finished.read("dvc.lock"))["stages"]
+    imports = [line.split() for line in finished.read("../imports").splitlines()]
+    assert {stage for stage, _ in imports} == set(stages)
+    assert ["reseed@small-tsallis", "training/run.py"] in imports  # workers are seen too
+    for stage, file in imports:
+        deps = [dep["path"] for dep in stages[stage]["deps"]]
+        assert any(Path(PACKAGE, file).is_relative_to(dep) for dep in deps), (stage, file)
+        assert stage in TRAINING or not file.startswith("penalty/"), "a cheap stage imports torch"
+
+
+def test_costly_stages_have_only_cached_outputs(finished):
+    stages = yaml.safe_load(finished.read("dvc.yaml"))["stages"]
+    for name in stages.keys() - {"statistics"}:
+        assert "metrics" not in stages[name]
+        assert all(isinstance(out, str) for out in stages[name]["outs"])
+
+
+def test_dvc_does_not_phone_home(finished):
+    assert finished.dvc("config", "--project", "--list").split() == [
+        "core.analytics=false",
+        "core.check_update=false",
+    ]
+
+
+def test_the_outputs(finished):
+    seeds = pd.read_csv(finished.folder / "metrics/seeds.csv")
+    assert list(seeds.columns[:4]) == ["model", "variant", "seed", "accuracy"]
+    assert len(seeds) == 8
+    summary = finished.summary()
+    for (model, variant), runs in seeds.groupby(["model", "variant"]):
+        assert summary[model][variant]["mean"] == pytest.approx(runs.accuracy.mean())
+        assert summary[model][variant]["std"] == pytest.approx(runs.accuracy.std())
+    small = summary["small"]
+    gain = small["tsallis"]["mean"] - small["baseline"]["mean"]
+    assert small["tsallis"]["difference"] == pytest.approx(gain)
+    assert sum(small["tsallis"]["importance"].values()) == pytest.approx(1)
+    assert "difference" not in small["baseline"]
+    assert "chose nothing" in finished.read("metrics/table2.md")
+
+    trials = finished.read("data/optimize/small/tsallis/runs.jsonl").splitlines()
+    assert not {json.loads(line)["settings"]["seed"] for line in trials} & set(seeds.seed)
+
+
+def test_the_database_opens_in_the_dashboard(study):
+    storage = optuna.storages.RDBStorage(
+        f"sqlite:///{study.folder}/data/Architectures_optimization.db"
+    )
+
+    def get(path):
+        setup_testing_defaults(request := {"PATH_INFO": path})
+        return json.loads(b"".join(optuna_dashboard.wsgi(storage)(request, lambda *_: None)))
+
+    studies = get("/api/studies")["study_summaries"]
+    assert [each["study_name"] for each in studies] == ARMS
+    assert len(get(f"/api/studies/{studies[0]['study_id']}")["trials"]) == 3
+
+
+def test_every_plot_has_every_arm(finished):
+    plots = json.loads(finished.dvc("plots", "show", "--json"))
+    assert not plots.get("errors")
+    assert set(plots["data"]) == {"seeds", "search", "accuracy", "loss", "entropy", "keys"}
+    for (plot,) in plots["data"].values():
+        rows = plot["content"]["data"]["values"]
+        assert {f"{row['model']}-{row['variant']}" for row in rows} == set(ARMS)
+
+
+def test_editing_the_penalty_reruns_only_its_arms(study):
+    study.set({"variants.tsallis.space.penalty_weight": {"low": 6, "high": 9}})
+    assert study.stale_stages() & TRAINING == {"optimize@small-tsallis", "optimize@large-tsallis"}
+    # One model is enough to show what follows.
+    ran = stages_run(study.dvc("repro", "reseed@small-baseline", "reseed@small-tsallis"))
+    assert ran == {"optimize@small-tsallis", "settle@small", "reseed@small-tsallis"}
+    trials = pd.read_csv(study.folder / "data/optimize/small/tsallis/trials.csv")
+    assert trials.penalty_weight.between(6, 9).all()
+
+
+def test_editing_one_model_reruns_only_its_arms(study):
+    study.set({"models.large.heads": 4})
+    own = {stage for stage in TRAINING if "large" in stage}
+    assert study.stale_stages() == own | {"settle@large", "statistics"}
+
+
+def test_editing_the_statistics_or_the_commands_reruns_no_training(study):
+    study.set({"statistics.alpha": 0.01})
+    for module in ("pipeline/statistics/paired.py", "cli.py", "pipeline/commands/gc.py"):
+        study.append(module, "EDITED = True\n")
+    assert stages_run(study.dvc("repro")) == {"statistics"}
+    assert "99% interval" in study.read("metrics/table2.md")
+
+
+def test_editing_the_trainer_reruns_all_training_but_a_comment_retrains_nothing(study):
+    study.append("training/run.py", '"""A docstring."""\n# A comment.\n')
+    assert study.stale_stages() == TRAINING | {"statistics"}
+    assert "trained 0 runs, reused 3" in study.stage("optimize@small-tsallis")
+    study.append("training/run.py", "EDITED = True\n")
+    assert "0 runs are in the store, and 20 are to do" in study.tsallis("status")
+
+
+def test_a_new_model_and_variant_need_only_params(study):
+    fixed = {"lr": 0.01, "dropout": 0}
+    penalty = {"tsallis_q": 2, "entropy_target": 0.9, "penalty_weight": 3}
+    arms = {"baseline": fixed, "tsallis": fixed | penalty}
+    study.set(
+        {
+            "models.large": REMOVE,
+            "models.wide-1": {"width": 64, "blocks": 1, "heads": 2, "arms": arms},
+            "variants.control": {"inherits": "tsallis", "space": {"penalty_weight": 0}},
+            "statistics.pairs": [["tsallis", "control"]],
+        }
+    )
+    output = study.dvc("repro")
+    assert not stages_run(output) & TRAINING
+    assert runs_trained(output) == 4 * 2  # seeds alone: none of the new arms has a search
+
+    summary = study.summary()
+    assert set(summary) == {"format", "protocol", "small", "wide-1"}, "a removed model lingers"
+    assert summary["wide-1"]["tsallis"]["versus"]["control"]["pairs"] == 2
+    tsallis, control = (
+        json.loads(study.read(f"data/settings/small/{variant}.json"))["settings"]
+        for variant in ("tsallis", "control")
+    )
+    assert control == tsallis | {"penalty_weight": 0} != tsallis
+
+
+def test_a_name_never_reaches_the_shell(study):
+    study.set({"variants.x;touch injected": {}})
+    output = study.dvc("repro", fails=True)
+    assert "error: params.yaml: variants.x;touch injected: a name starts with" in output
+    assert not list(study.folder.glob("injected*"))
+
+
+def test_metrics_diff_shows_a_tiny_p(study):
+    study.run("git", "switch", "--create", "strong")
+    for variant, accuracies in {"baseline": (0.5, 0.6), "tsallis": (0.8, 0.9 + 1e-9)}.items():
+        file = study.folder / f"data/reseed/small/{variant}/runs.jsonl"
+        records = map(json.loads, file.read_text().splitlines())
+        changed = [r | {"accuracy": a} for r, a in zip(records, accuracies, strict=True)]
+        file.write_text("\n".join(map(json.dumps, changed)))
+    study.stage("statistics")
+    study.commit()
+    diff = study.dvc("metrics", "diff", "main", "strong")
+    assert re.search(r"small\.tsallis\.log10_p +\S+ +-8\.97", diff), diff
+    assert re.search(r"small\.tsallis\.difference +\S+ +0\.3 ", diff)
+    assert "large" not in diff
+
+
+def test_exp_run_sets_a_param(study):
+    output = study.dvc("exp", "run", "-S", "statistics.alpha=2e-5")
+    assert stages_run(output) == {"statistics"}
+    assert study.summary()["protocol"]["alpha"] == 2e-5
+
+
+def test_a_queued_experiment_runs_the_queued_code_and_shares_the_store(study):
+    study.patch(
+        "pipeline/reseed.py", "    arm = Arm(", '    print("the queued code")\n    arm = Arm('
+    )
+    target = "reseed@small-baseline"
+    study.dvc("exp", "run", "--queue", "--name", "later", "-S", "reseed.seeds=3", target)
+    study.patch("pipeline/reseed.py", "the queued code", "the workspace")
+    try:
+        study.dvc("exp", "run", "--run-all")
+        log = study.dvc("queue", "logs", "later")
+    finally:
+        study.dvc("queue", "stop", "--kill")
+    assert "the queued code" in log and "the workspace" not in log
+    assert "trained 1 runs, reused 2" in log
+    assert len(study.stored()) == 21
+
+
+def test_a_second_clone_pulls_imports_and_trains_only_what_is_new(study, tmp_path):
+    study.dvc("remote", "add", "--default", "team", str(tmp_path / "remote"))
+    study.commit()
+    study.dvc("push", "--run-cache")
+    clone = study.clone(tmp_path / "clone")
+    clone.dvc("pull")
+    assert stages_run(clone.dvc("repro")) == set()
+
+    assert "Imported 20 runs" in clone.tsallis("runs", "import")
+    assert "trained 0 runs, reused 2" in clone.stage("reseed@small-tsallis")
+    assert clone.stale_stages() == set(), "the outputs, weights included, are not the same bytes"
+    clone.set({"search.trials": 4})
+    assert "trained 1 runs, reused 3" in clone.stage("optimize@small-tsallis")
+
+
+@pytest.fixture
+def s3(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    env = {
+        "AWS_ACCESS_KEY_ID": "dummy",
+        "AWS_SECRET_ACCESS_KEY": "dummy",
+        "AWS_DEFAULT_REGION": "us-east-1",
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "AWS_CONFIG_FILE": os.devnull,
+        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+        "NO_PROXY": "127.0.0.1",
+        "no_proxy": "127.0.0.1",
+    }
+    command = [sys.executable, "-m", "moto.server", "--host", "127.0.0.1", "--port", str(port)]
+    with subprocess.Popen(command, env=os.environ | env, stderr=subprocess.DEVNULL) as server:
+        try:
+            while server.poll() is None:
+                with socket.socket() as client:
+                    if client.connect_ex(("127.0.0.1", port)) == 0:
+                        break
+                time.sleep(0.1)
+            bucket = HTTPConnection("127.0.0.1", port)
+            bucket.request("PUT", "/bucket")
+            assert bucket.getresponse().status == 200
+            yield f"http://127.0.0.1:{port}", env
+        finally:
+            server.kill()
+
+
+def test_repro_pull_takes_the_runs_from_s3_even_without_a_lock_file(study, s3, tmp_path):
+    endpoint, env = s3
+    study.dvc("remote", "add", "--default", "team", "s3://bucket/study")
+    study.dvc("remote", "modify", "team", "endpointurl", endpoint)
+    study.commit()
+    study.dvc("push", "--run-cache", env=env)
+    clone = study.clone(tmp_path / "clone")
+    (clone.folder / "dvc.lock").unlink()
+    shutil.rmtree(clone.folder / "metrics")
+    assert stages_run(clone.dvc("repro", "--pull", env=env)) == {"statistics"}
+    assert clone.summary() == study.summary()
