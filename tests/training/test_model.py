@@ -13,8 +13,9 @@ from tsallis_attention.bench.plain import plain_forward
 from tsallis_attention.models.architecture import PAPER_MODELS
 from tsallis_attention.models.hybrid import Hybrid
 from tsallis_attention.models.stem import HalvingBlock
-from tsallis_attention.training import learner as learner_module
+from tsallis_attention.training import passes
 from tsallis_attention.training.learner import Learner
+from tsallis_attention.training.settings import Augmentation
 
 needs_gpu = pytest.mark.skipif(DEVICE != "cuda", reason="needs a GPU")
 
@@ -31,7 +32,7 @@ def batch(count, size=24):
 
 def assert_matches_plain(learner, settings, pixels, labels):
     chosen = settings.hyperparameters
-    plain = Hybrid(settings.architecture, pixels.shape[1], 3).double()
+    plain = Hybrid(settings.architecture, pixels.shape[1], 3, qk_norm=chosen.qk_norm).double()
     plain.load_state_dict(learner.model.state_dict())
     mean, std = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]]).double()
     images = ((pixels.cpu() / 255 - mean) / std).permute(0, 3, 1, 2)
@@ -39,14 +40,16 @@ def assert_matches_plain(learner, settings, pixels, labels):
     entropy = torch.stack(layers)  # [layers, batch, heads, queries]
     averaged = {"global": (0, 1, 2, 3), "layer": (1, 2, 3), "head": (1, 3)}.get(chosen.reduction)
     gap = (entropy.mean(averaged) if averaged else entropy) - chosen.entropy_target
-    expected = F.cross_entropy(logits, labels.cpu()) + chosen.penalty_weight * gap.square().mean()
+    expected = F.cross_entropy(logits, labels.cpu(), label_smoothing=chosen.label_smoothing)
+    expected = expected + chosen.penalty_weight * gap.square().mean()
 
     loss, penalty, _ = learner.losses(pixels, labels)
     assert relative_error(loss + penalty, expected) < 1e-5
     ours = torch.autograd.grad(loss + penalty, list(learner.model.parameters()))
     theirs = torch.autograd.grad(expected, list(plain.parameters()))
     for (name, _), our, their in zip(plain.named_parameters(), ours, theirs, strict=True):
-        assert relative_error(our, their) < 5e-4, name
+        if not name.endswith("key_norm.bias"):  # it shifts a whole row, so its gradient is 0
+            assert relative_error(our, their) < 5e-4, name
 
 
 @pytest.mark.parametrize("stem", ["pool", "stride"])
@@ -64,11 +67,12 @@ def test_the_papers_parameter_counts(name, count, stem):
         {"penalty_weight": 0},
         {"stem": "stride"},
         {"tsallis_q": 1.04},
+        {"label_smoothing": 0.1, "qk_norm": True},
     ],
     ids=str,
 )
 def test_loss_and_gradients_are_the_plain_ones(change, monkeypatch):
-    monkeypatch.setattr(learner_module, "CPU_PIXELS", 3 * 27**2)  # so that a batch has parts
+    monkeypatch.setattr(passes, "CPU_PIXELS", 3 * 27**2)  # so that a batch has parts
     settings = settings_with(width=64, dropout=0, device=DEVICE, **change)
     assert_matches_plain(Learner(settings, 27, 3), settings, *batch(7, 27))
 
@@ -122,7 +126,8 @@ def test_a_study_compiles_once_and_matches_the_plain_form():
 @needs_gpu
 @pytest.mark.parametrize("precision", ["fp32", "bf16", "fp16"])
 def test_replayed_steps_are_ordinary_steps(precision):
-    settings = settings_with(device="cuda", precision=precision, dropout=0.3)
+    augmentation = Augmentation(flip=True, crop=0.125, mixup=0.4)
+    settings = settings_with(device="cuda", precision=precision, augmentation=augmentation)
     graphed, ordinary = Learner(settings, 24, 3), Learner(settings, 24, 3)
     ordinary.graphs = None
     start = copy.deepcopy(graphed.model.head[1].weight)

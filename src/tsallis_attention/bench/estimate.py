@@ -19,7 +19,7 @@ class Cost(NamedTuple):
 def measure_cost(settings: RunSettings, image_size: int, classes: int) -> Cost:
     learner = Learner(settings, image_size, classes)
     pixels, labels = random_batch(settings, image_size)
-    to_classify = pixels.repeat(-(-learner.eval_batch // len(pixels)), 1, 1, 1)
+    to_classify = pixels.repeat(-(-learner.passes.eval_part // len(pixels)), 1, 1, 1)
     steps: dict[str, Step] = {
         "train": partial(learner.step, pixels, labels),
         "eval": partial(learner.logits, to_classify),

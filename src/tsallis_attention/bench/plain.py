@@ -32,6 +32,7 @@ def plain_forward(
     for block in model.blocks:
         heads = block.qkv(block.norm1(x)).view(*x.shape[:2], 3, block.heads, -1)
         query, key, value = heads.permute(2, 0, 3, 1, 4)
+        query, key = block.query_norm(query), block.key_norm(key)
         if q is None:
             mixed = F.scaled_dot_product_attention(query, key, value)
         else:

@@ -36,10 +36,14 @@ class Case:
     numerics: Numerics
 
     @property
+    def architecture(self) -> Architecture:
+        return replace(PAPER_MODELS[self.model], stem=self.stem)
+
+    @property
     def settings(self) -> RunSettings:
         weight = PENALISED.penalty_weight if self.penalty else 0
         return RunSettings(
-            architecture=replace(PAPER_MODELS[self.model], stem=self.stem),
+            architecture=self.architecture,
             hyperparameters=replace(PENALISED, batch_size=self.batch, penalty_weight=weight),
             numerics=self.numerics,
             max_epochs=1,
@@ -67,7 +71,7 @@ def speed_row(case: Case, peak: float, repeats: int) -> dict[str, object]:
     }
     device = torch.device(case.numerics.device)
     ours, eager, compiled = time_side_by_side(steps, device, repeats).values()
-    operations = case.batch * _operations(case.settings.architecture, case.image_size, case.penalty)
+    operations = case.batch * _operations(case.architecture, case.image_size, case.penalty)
     return case.labels | {
         "ours, images/s": _rate(case.batch / ours.seconds),
         "plain eager": _rate(case.batch / eager.seconds),
@@ -107,7 +111,7 @@ def _learner(case: Case) -> Learner:
 
 def _plain_step(case: Case, compiled: bool) -> Step:
     device, dtype = case.numerics.device, DTYPES[case.numerics.precision]
-    model = Hybrid(case.settings.architecture, case.image_size, CLASSES).to(device)
+    model = Hybrid(case.architecture, case.image_size, CLASSES).to(device)
     optimizer = torch.optim.AdamW(model.parameters(), PENALISED.lr)
     images = torch.randn(case.batch, 3, case.image_size, case.image_size, device=device)
     labels = torch.randint(CLASSES, (case.batch,), device=device)

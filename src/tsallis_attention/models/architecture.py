@@ -1,7 +1,7 @@
-"""The shape of a hybrid network. Importing this does not import torch."""
+"""Which network to build. Importing this does not import torch."""
 
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 Stem = Literal["pool", "stride"]
 
@@ -11,6 +11,8 @@ MLP_RATIO = 4
 
 @dataclass(frozen=True, kw_only=True)
 class Architecture:
+    """The shape of a hybrid."""
+
     width: int
     blocks: int
     heads: int
@@ -35,6 +37,24 @@ class Architecture:
         """Patches plus the CLS token. Pooling drops an odd last row; a stride keeps it."""
         side = image_size // 8 if self.stem == "pool" else -(-image_size // 8)
         return side**2 + 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class OwnModel:
+    """A timm model by name, or a factory as `package.module:function`.
+
+    `version` identifies that code, so that an edit to it gives its runs other keys.
+    """
+
+    source: Literal["timm", "factory"]
+    name: str
+    options: dict[str, Any] = field(default_factory=dict)
+    version: str = ""
+
+
+def architecture_from_dict(fields: dict[str, Any]) -> Architecture | OwnModel:
+    """The inverse of `dataclasses.asdict`."""
+    return OwnModel(**fields) if "source" in fields else Architecture(**fields)
 
 
 PAPER_MODELS = {

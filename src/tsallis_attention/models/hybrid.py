@@ -22,13 +22,16 @@ class Hybrid(nn.Module):
         image_size: int,
         classes: int,
         dropout: float = 0.0,
+        qk_norm: bool = False,
         compile: bool = False,
     ) -> None:
         super().__init__()
         self.compiled = compile
         width, last = architecture.width, architecture.blocks - 1
         self.stem = Stem(architecture, image_size, compile)
-        blocks = [Block(width, architecture.heads, index == last) for index in range(last + 1)]
+        blocks = [
+            Block(width, architecture.heads, index == last, qk_norm) for index in range(last + 1)
+        ]
         self.blocks = nn.ModuleList(blocks)
         self.head = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, classes))
         self.dropped_units = sum(blocks[0].dropped_widths)

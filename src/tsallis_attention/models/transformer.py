@@ -13,11 +13,13 @@ from tsallis_attention.penalty.dropout import kept, survivor_scale
 class Block(nn.Module):
     """With `cls_only`, only the CLS token comes out: all that the last block is asked for."""
 
-    def __init__(self, width: int, heads: int, cls_only: bool) -> None:
+    def __init__(self, width: int, heads: int, cls_only: bool, qk_norm: bool) -> None:
         super().__init__()
         self.heads, self.cls_only = heads, cls_only
         self.norm1, self.norm2 = nn.LayerNorm(width), nn.LayerNorm(width)
         self.qkv, self.proj = nn.Linear(width, 3 * width), nn.Linear(width, width)
+        head_norm = nn.LayerNorm if qk_norm else nn.Identity
+        self.query_norm, self.key_norm = head_norm(width // heads), head_norm(width // heads)
         self.expand = nn.Linear(width, MLP_RATIO * width)
         self.contract = nn.Linear(MLP_RATIO * width, width)
         self.dropped_widths = [width, MLP_RATIO * width, width]
@@ -44,6 +46,7 @@ class Block(nn.Module):
 
         packed = self.qkv(self.norm1(x)).unflatten(-1, (3, self.heads, -1))
         query, key, value = (part.transpose(1, 2) for part in packed.unbind(2))
+        query, key = self.query_norm(query), self.key_norm(key)
         if q is None:
             mixed, rows = F.scaled_dot_product_attention(query[:, :, wanted], key, value), None
         else:

@@ -54,15 +54,26 @@ class PackedData:
         return cls(**splits, classes=manifest["classes"], fingerprint=manifest["fingerprint"])
 
 
+def new_images(folder: Path, split: str, count: int, size: int) -> np.memmap:
+    """A split's images as a writable map of their file, which `write_packed` need not copy."""
+    folder.mkdir(parents=True, exist_ok=True)
+    file = _file(folder, split, "images").resolve()
+    return np.lib.format.open_memmap(file, "w+", np.uint8, (count, size, size, 3))
+
+
 def write_packed(folder: Path, splits: Mapping[str, Split], classes: Sequence[str]) -> None:
     """Write `train`, `score` and, unless the scoring images also select, `select`."""
     folder.mkdir(parents=True, exist_ok=True)
     digest = hashlib.sha256(json.dumps(list(classes)).encode())
     for name, split in sorted(splits.items()):
         for part, array in split._asdict().items():
-            np.save(_file(folder, name, part), array)
-            digest.update(f"{name} {part} {array.shape}".encode())
-            digest.update(np.ascontiguousarray(array).data)
+            file = _file(folder, name, part)
+            if isinstance(array, np.memmap) and Path(array.filename or "") == file.resolve():
+                array.flush()
+            else:
+                np.save(file, np.ascontiguousarray(array))
+            with file.open("rb") as stored:
+                digest.update(file.name.encode() + hashlib.file_digest(stored, "sha256").digest())
     manifest = {
         "format": FORMAT,
         "classes": list(classes),

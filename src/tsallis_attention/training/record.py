@@ -22,7 +22,7 @@ class Epoch:
     select_loss: float
     select_accuracy: float
     entropy: list[float]  # normalised, at the run's q
-    effective_keys: list[float]  # at the run's q
+    effective_keys: list[float]  # at the run's q; the geometric mean over rows
     shannon_entropy: list[float]  # normalised
     seconds: float
 

@@ -27,6 +27,7 @@ from tsallis_attention.training.settings import RunSettings
 
 CHECKPOINT_SECONDS = 30  # with the epoch under way, a kill then loses under a minute or one epoch
 ENTROPY_SAMPLE = 32
+DEVICE_SHARE = 0.25  # of a GPU's free memory, that one split's images may take
 
 
 class Run(NamedTuple):
@@ -35,7 +36,7 @@ class Run(NamedTuple):
 
 
 class _OnDevice(NamedTuple):
-    pixels: Tensor
+    pixels: Tensor  # still mapped from their file, if they are too large for the device
     labels: Tensor
 
 
@@ -114,8 +115,9 @@ def _train_epoch(
     generator = np.random.default_rng([settings.seed, number])
     order = torch.from_numpy(generator.permutation(len(training.labels))).to(learner.device)
     torch.manual_seed(int(generator.integers(2**63)))
-    for batch in order.split(chosen.batch_size):
-        learner.step(training.pixels.index_select(0, batch), training.labels[batch])
+    batches = order.to(training.pixels.device).split(chosen.batch_size)
+    for batch, labels in zip(batches, training.labels[order].split(chosen.batch_size), strict=True):
+        learner.step(training.pixels.index_select(0, batch), labels)
     totals = learner.take_totals()
 
     logits = learner.logits(selection.pixels)
@@ -137,7 +139,11 @@ def _train_epoch(
 
 
 def _place(split: Split, learner: Learner) -> _OnDevice:
-    return _OnDevice(*(torch.from_numpy(array).to(learner.device) for array in split))
+    pixels, labels = map(torch.from_numpy, split)
+    device = learner.device
+    if device.type == "cuda" and pixels.nbytes < DEVICE_SHARE * torch.cuda.mem_get_info()[0]:
+        pixels = pixels.to(device)
+    return _OnDevice(pixels, labels.to(device))
 
 
 def _accuracy(logits: Tensor, labels: Tensor) -> float:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal, Self
 
-from tsallis_attention.models.architecture import Architecture
+from tsallis_attention.models.architecture import Architecture, OwnModel, architecture_from_dict
 
 Precision = Literal["fp32", "bf16", "fp16"]
 DeviceKind = Literal["cpu", "cuda", "mps"]
@@ -23,6 +23,15 @@ class Hyperparameters:
     entropy_target: float = 0.0
     penalty_weight: float = 0.0
     reduction: Literal["global", "layer", "head", "row"] = "global"
+    label_smoothing: float = 0.0
+    qk_norm: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Augmentation:
+    flip: bool = False
+    crop: float = 0.0  # the largest shift, as a share of the side, up to 0.5
+    mixup: float = 0.0  # the Beta distribution's alpha
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,13 +46,14 @@ class Numerics:
 
 @dataclass(frozen=True, kw_only=True)
 class RunSettings:
-    architecture: Architecture
+    architecture: Architecture | OwnModel
     hyperparameters: Hyperparameters
     numerics: Numerics
     max_epochs: int
     patience: int
     shannon_band: bool
     seed: int
+    augmentation: Augmentation = Augmentation()
 
     @property
     def q(self) -> float:
@@ -55,7 +65,8 @@ class RunSettings:
     def from_dict(cls, fields: dict[str, Any]) -> Self:
         """The inverse of `dataclasses.asdict`."""
         nested: dict[str, Any] = {
-            "architecture": Architecture(**fields["architecture"]),
+            "architecture": architecture_from_dict(fields["architecture"]),
+            "augmentation": Augmentation(**fields.get("augmentation", {})),
             "hyperparameters": Hyperparameters(**fields["hyperparameters"]),
             "numerics": Numerics(**fields["numerics"]),
         }
