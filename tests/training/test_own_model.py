@@ -4,6 +4,7 @@ from dataclasses import asdict, replace
 
 import numpy as np
 import pytest
+import torch
 from torch import nn
 from training.tiny import DEVICE, pack_stripes, settings_with
 
@@ -23,10 +24,11 @@ class Encoder(nn.Module):
         super().__init__()
         self.patches = nn.Sequential(nn.Conv2d(3, width, 6, 6), nn.BatchNorm2d(width))
         self.layer = nn.TransformerEncoderLayer(width, 2, 32, dropout, batch_first=True)
+        self.position = nn.Parameter(torch.randn((image_size // 6) ** 2, width))
         self.head = nn.Linear(width, classes)
 
     def forward(self, images):
-        return self.head(self.layer(self.patches(images).flatten(2).mT).mean(1))
+        return self.head(self.layer(self.patches(images).flatten(2).mT + self.position).mean(1))
 
 
 @pytest.fixture(scope="module")
