@@ -254,13 +254,14 @@ def test_a_second_clone_pulls_imports_and_trains_only_what_is_new(study, tmp_pat
 def s3(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
+    (empty := tmp_path / "aws-config").touch()
     env = {
         "AWS_ACCESS_KEY_ID": "dummy",
         "AWS_SECRET_ACCESS_KEY": "dummy",
         "AWS_DEFAULT_REGION": "us-east-1",
         "AWS_EC2_METADATA_DISABLED": "true",
-        "AWS_CONFIG_FILE": os.devnull,
-        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+        "AWS_CONFIG_FILE": str(empty),
+        "AWS_SHARED_CREDENTIALS_FILE": str(empty),
         "NO_PROXY": "127.0.0.1",
         "no_proxy": "127.0.0.1",
     }

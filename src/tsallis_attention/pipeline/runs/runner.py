@@ -1,5 +1,6 @@
 """Train the runs that the store lacks."""
 
+import os
 import shutil
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
@@ -69,7 +70,14 @@ class Runner(Catalog):
 
     @cached_property
     def _workers(self) -> Workers:
-        workers = LocalWorkers(_snapshot_code())
+        code = _snapshot_code()
+        workers: Workers
+        if address := os.environ.get("TSALLIS_RAY_ADDRESS"):
+            from tsallis_attention.pipeline.runs.workers.cluster import RayWorkers
+
+            workers = RayWorkers(address, code, self.data.fingerprint)
+        else:
+            workers = LocalWorkers(code)
         self._resources.callback(workers.close)
         return workers
 
