@@ -16,6 +16,8 @@ from attach.support import (
 )
 from timm.models.vision_transformer_hybrid import HybridEmbed
 
+from tsallis_attention import EntropyMonitor
+
 TINY_VIT = {"img_size": 32, "patch_size": 8, "embed_dim": 16, "depth": 2, "num_heads": 2}
 TINY_TEXT = {"vocab_size": 32, "hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 4}
 NO_DROPOUT = {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}
@@ -127,6 +129,18 @@ def test_hugging_face_encoder_and_decoder_of_equal_length():
         real=[source, target, target],
         pick=lambda output: output.last_hidden_state,
     )
+
+
+@pytest.mark.parametrize("static", [False, True])
+def test_monitoring_cached_decoding_equals_one_whole_pass(static):
+    model, batch, real = text_model("llama").eval(), words(), real_tokens([7, 6, 4]).flip(1)
+    past = transformers.StaticCache(model.config, 10) if static else transformers.DynamicCache()
+    with EntropyMonitor().attach(model) as monitor, torch.no_grad():
+        model(batch, attention_mask=real)
+        whole = monitor.report()
+        for start, end in [(0, 5), (5, 6), (6, 7)]:
+            model(batch[:, start:end], attention_mask=real[:, :end], past_key_values=past)
+    assert monitor.report().scalars() == pytest.approx(whole.scalars(), rel=5e-4)
 
 
 def test_hugging_face_gradient_checkpointing():

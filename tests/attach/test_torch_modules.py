@@ -207,3 +207,33 @@ def test_flex_attention_in_one_layer_is_not_passed_over():
     model.blocks[1].attn = Flex()
     with new_penalty().attach(model), pytest.raises(RuntimeError, match="calls flex_attention"):
         model(tokens())
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+def test_a_scripted_layer_is_not_passed_over():
+    model = Net()
+    model.blocks[1].attn = torch.jit.trace(model.blocks[1].attn, tokens())
+    with pytest.raises(ValueError, match=r"'blocks\.1\.attn' is TorchScript"):
+        new_penalty().attach(model)
+    new_penalty().attach(model, exclude="blocks.1.attn")
+
+
+def test_nested_tensors_are_refused():
+    model = Raw()
+    x = torch.nested.nested_tensor([tokens()[0], tokens(1, 4)[0]], layout=torch.jagged)
+    with new_penalty().attach(model), pytest.raises(RuntimeError, match="Pad the batch"):
+        model(x)
+
+
+def test_a_flash_attention_library_in_one_layer_is_not_passed_over():
+    @torch.library.custom_op("tsallis_tests::_flash_attn_forward", mutates_args=())
+    def kernel(x: torch.Tensor) -> torch.Tensor:
+        return x.clone()
+
+    class Flash(torch.autograd.Function):
+        forward = staticmethod(lambda context, x: kernel(x))
+
+    model = Net()
+    model.blocks[1].attn.mix = lambda qkv, mask: Flash.apply(qkv[..., :16])
+    with new_penalty().attach(model), pytest.raises(RuntimeError, match="calls _flash_attn"):
+        model(tokens())

@@ -5,6 +5,7 @@ import gc
 import io
 import threading
 import weakref
+from types import MethodType
 
 import pytest
 import torch
@@ -290,3 +291,14 @@ def test_another_thread_is_not_intercepted(model, penalty):
             return model(x)
 
     check_step(model, penalty, x, run)
+
+
+@pytest.mark.parametrize("attached_first", [True, False])
+def test_the_forward_can_be_rebound_as_accelerate_does(model, attached_first):
+    penalty = new_penalty()
+    if attached_first:
+        penalty.attach(model)
+    model.forward = MethodType(torch.enable_grad()(model.forward.__func__), model)
+    if not attached_first:
+        penalty.attach(model)
+    check_step(model, penalty, tokens())

@@ -2,6 +2,7 @@
 
 from torch import Tensor
 
+from tsallis_attention.penalty.attention import RowEntropy
 from tsallis_attention.penalty.listener import Listener
 from tsallis_attention.penalty.outbox import Outbox, Record
 from tsallis_attention.penalty.report import EntropyReport, Totals
@@ -23,17 +24,25 @@ class RunningTotals(Outbox):
     def _receive(self, record: Record) -> None:
         if in_backward():
             return
+        before, rows = self._layers.get(record.layer), record.rows
+        if before is not None and len(before.rows) != rows.entropy.shape[1]:
+            rows = _with_heads_unfolded(record, len(before.rows))
         # float32 cannot count past 2^24 rows. Apple's GPUs have nothing wider.
-        totals = Totals(*(x if x.is_mps else x.double() for x in Totals.of(record.rows)))
-        if record.layer in self._layers:
-            before = self._layers[record.layer]
-            if len(before.rows) != len(totals.rows):
-                raise RuntimeError(
-                    f"{record.layer!r} attended with {len(before.rows)} heads and now with "
-                    f"{len(totals.rows)}. Call report() between the two kinds of pass."
-                )
+        totals = Totals(*(x if x.is_mps else x.double() for x in Totals.of(rows)))
+        if before is not None:
             totals = Totals(*map(Tensor.add, before, totals))
         self._layers[record.layer] = totals
+
+
+def _with_heads_unfolded(record: Record, heads: int) -> RowEntropy:
+    """To decode one token, Hugging Face passes each group of query heads as one head's queries."""
+    batch, groups, queries = record.rows.entropy.shape
+    if groups * queries != heads:
+        raise RuntimeError(
+            f"{record.layer!r} attended with {heads} heads and now with {groups}. "
+            "Call report() between the two kinds of pass."
+        )
+    return RowEntropy(*(x.reshape(batch, heads, 1) for x in record.rows))
 
 
 class EntropyMonitor(Listener):

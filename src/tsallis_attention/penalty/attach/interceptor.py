@@ -59,8 +59,10 @@ def _refuse(scope: Scope, reason: str) -> None:
         )
 
 
-def _flex(scope: Scope, func: Function, args: Arguments, kwargs: Keywords) -> Any:
-    _refuse(scope, "calls flex_attention")
+def _other_kernel(scope: Scope, func: Function, args: Arguments, kwargs: Keywords) -> Any:
+    # Such a kernel may run inside an autograd.Function, where gradients are off for the moment.
+    with torch.set_grad_enabled(scope.had_gradients):
+        _refuse(scope, f"calls {func.__name__}")
     return func(*args, **kwargs)
 
 
@@ -110,6 +112,11 @@ def _python_method(scope: Scope, func: Function, args: Arguments, kwargs: Keywor
     return func(*args, **kwargs)
 
 
+_OTHER_KERNELS = [
+    name + overload
+    for name in ("flex_attention", "_flash_attn_forward", "_flash_attn_varlen_forward")
+    for overload in ("", ".default")
+]
 _PYTHON_METHODS = [name for name, value in vars(Tensor).items() if isinstance(value, FunctionType)]
 # By name, which covers a function, its method and its operator alike.
 _HANDLERS: dict[str, Callable[[Scope, Function, Arguments, Keywords], Any]] = {
@@ -119,6 +126,6 @@ _HANDLERS: dict[str, Callable[[Scope, Function, Arguments, Keywords], Any]] = {
     **dict.fromkeys(["grad", "backward"], _backward),
     "tag_activation_checkpoint": _checkpoint,
     "invoke_subgraph": _nested_region,
-    "flex_attention": _flex,
+    **dict.fromkeys(_OTHER_KERNELS, _other_kernel),
     "softmax": _softmax,
 }

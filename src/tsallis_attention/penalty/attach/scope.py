@@ -3,6 +3,7 @@
 import threading
 from typing import TYPE_CHECKING, Any
 
+import torch
 from torch import Tensor
 
 from tsallis_attention.penalty.channel import Channel
@@ -34,6 +35,7 @@ class Scope:
         self.kwargs = kwargs
         self.shared: _WholePass = _WholePass() if outer is None else outer.shared
         self.saving_hook = saving_hook()
+        self.had_gradients = torch.is_grad_enabled()
         self.attention_calls = 0
         self.has_multiplied = False
         self.has_weights = False
