@@ -11,18 +11,26 @@ model = timm.create_model(
     "vit_tiny_patch16_224", img_size=64, depth=3, embed_dim=48, num_classes=10
 )
 images, labels = torch.randn(16, 3, 64, 64), torch.randint(10, (16,))  # stand-ins for your data
+optimizer = torch.optim.AdamW(model.parameters(), lr=2e-3)
 
+
+def train(steps: int, penalty: TsallisPenalty | None = None) -> None:
+    for _ in range(steps):
+        loss = F.cross_entropy(model(images), labels)
+        if penalty is not None:
+            loss = loss + penalty()
+        loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+
+
+train(30)
 with EntropyMonitor(q=1.5).attach(model) as monitor, torch.no_grad():
     model(images)
 unaided = monitor.report()
 print(unaided)
 
 targets = {layer: 0.9 * entropy for layer, entropy in unaided.by_layer().items()}
-optimizer = torch.optim.AdamW(model.parameters(), lr=2e-3)
 with TsallisPenalty(q=1.5, target=targets, weight=50).attach(model) as penalty:
-    for _ in range(60):
-        loss = F.cross_entropy(model(images), labels) + penalty()
-        loss.backward()
-        optimizer.step()
-        optimizer.zero_grad()
+    train(60, penalty)
 print(penalty.report())

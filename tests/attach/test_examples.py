@@ -1,5 +1,6 @@
 """The examples run, and their penalty does what they say."""
 
+import re
 import runpy
 from pathlib import Path
 
@@ -12,6 +13,14 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 
 def run(name):
     return runpy.run_path(str(EXAMPLES / name))
+
+
+def test_the_manuals_snippets_run_in_order():
+    manual, names = (EXAMPLES.parent / "docs/library.md").read_text(), {}
+    for snippet in re.findall(r"```python\n(.*?)```", manual, re.DOTALL):
+        exec(snippet, names)
+    assert names["layers_by_heads"].shape == (3, 3)
+    assert list(names["penalty"].report().entropy) == ["first layer"]
 
 
 def test_plain_loop():
