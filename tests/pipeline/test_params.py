@@ -53,6 +53,8 @@ def refusal(changes):
         ("search.space.lr", {"low": 0.1}, ".high: is missing"),
         ("search.space.lr", {"min": 0.1, "high": 1}, ".min: unknown key"),
         ("search.space.dropout", {"low": 0, "high": 0.5, "log": True}, ".low: must be above 0"),
+        ("search.space.dropout", {"low": 0, "high": 1}, ".high: should be less than 1"),
+        ("search.space.batch_size", {"low": 8, "high": 9.5}, ".high: should be a valid integer"),
         ("search.space.dropout", [0, 1], ".1: should be less than 1"),
         ("search.space.dropout", [], ": List should have at least 1 item"),
         ("search.space.reduction", {"low": "head", "high": "row"}, ": has no order"),
@@ -128,6 +130,7 @@ def test_an_arm_overrides_its_variant_which_overrides_the_common_space():
         lambda text: text.replace("baseline: {}", "baseline:"),
         lambda text: text.replace("seeds: 3", 'seeds: "3"').replace("patience: 3", "patience: 3.0"),
         lambda text: text.replace("compile: false", "compile: no").replace("true", "True"),
+        lambda text: text.replace("source: digits", "source: Digits").replace("auto", "AUTO"),
         lambda text: yaml.safe_dump(yaml.safe_load(text), default_flow_style=True),
     ],
 )

@@ -99,6 +99,14 @@ def test_tpe_is_multivariate_and_closes_in(pretend, monkeypatch):
     assert scores[20:].mean() > scores[:10].mean() + 0.05
 
 
+def test_a_range_takes_its_settings_type_however_its_ends_are_written(pretend):
+    pretend.set({"search.space.batch_size": {"low": 8.0, "high": 64.0, "log": True}})
+    pretend.search()
+    trials = pd.read_csv(TRIALS)
+    assert trials.batch_size.dtype == int
+    assert (trials.penalty_weight % 1 != 0).all()  # from 1 to 5
+
+
 def test_settings_proposed_twice_are_trained_once(pretend):
     pretend.workers.count = 4
     pretend.set({"search.trials": 8, "search.startup_trials": 8, "search.space.lr": 0.01})

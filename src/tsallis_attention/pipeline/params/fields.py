@@ -58,6 +58,7 @@ def _plain_name(name: Any) -> Any:
     return name
 
 
+AnyCase = BeforeValidator(lambda word: word.lower() if isinstance(word, str) else word)
 MayBeBare = BeforeValidator(_empty_if_bare)
 Integer = Annotated[int, BeforeValidator(_not_boolean)]
 Real = Annotated[float, BeforeValidator(_not_boolean)]

@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 from tsallis_attention.models.architecture import Architecture, Stem
 from tsallis_attention.pipeline.harness.layout import Arm
 from tsallis_attention.pipeline.params.fields import (
+    AnyCase,
     Integer,
     KeyedError,
     MayBeBare,
@@ -27,7 +28,7 @@ RunCount = Annotated[Count, Field(le=MAX_RUNS)]
 
 
 class Data(Section):
-    source: Literal["digits", "imagenette"]
+    source: Annotated[Literal["digits", "imagenette"], AnyCase]
     image_size: Annotated[Integer, Field(ge=8, le=512)]
     holdout: Annotated[Real, Field(ge=0, lt=1)] = 0.1
 
@@ -36,7 +37,7 @@ class Model(Section):
     width: Annotated[Count, Field(le=4096)]
     blocks: Annotated[Count, Field(le=128)]
     heads: Count
-    stem: Stem = "pool"
+    stem: Annotated[Stem, AnyCase] = "pool"
     arms: Annotated[dict[Name, Space], MayBeBare] = Field(default_factory=dict)
 
     @property
@@ -61,7 +62,7 @@ class Training(Section):
     max_epochs: Count
     patience: Count
     shannon_band: bool = False
-    precision: Literal["auto", Precision] = "auto"
+    precision: Annotated[Literal["auto", Precision], AnyCase] = "auto"
     compile: bool = False
     threads: Annotated[Count, Field(le=1024)] = 1
 
@@ -70,7 +71,7 @@ class Search(Section):
     trials: RunCount
     startup_trials: Count = 20
     parallel: Count = 1
-    pruning: Literal["none", "median"] = "none"
+    pruning: Annotated[Literal["none", "median"], AnyCase] = "none"
     pruning_warmup: Count = 3
     seed: Annotated[Integer, Field(ge=0, lt=2**31)] = 0
     space: Space = Field(default_factory=Space)

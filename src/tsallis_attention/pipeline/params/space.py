@@ -1,10 +1,10 @@
 """A search space: each setting is a range, a list of choices or a fixed value."""
 
-from typing import Annotated, Any, Generic, Literal, Self, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Generic, Literal, Self, TypeVar
 
 from pydantic import Discriminator, Field, Tag, model_validator
 
-from tsallis_attention.pipeline.params.fields import Integer, KeyedError, Real, Section
+from tsallis_attention.pipeline.params.fields import AnyCase, Integer, KeyedError, Real, Section
 
 T = TypeVar("T")
 
@@ -33,12 +33,21 @@ def _form(value: Any) -> str:
     return "[choices]" if isinstance(value, list) else "[fixed]"
 
 
-Setting = Annotated[
-    Annotated[T, Tag("[fixed]")]
-    | Annotated[list[T], Field(min_length=1), Tag("[choices]")]
-    | Annotated[Range[T], Tag("[range]")],
-    Discriminator(_form),
-]
+if TYPE_CHECKING:
+    Setting = T | list[T] | Range[T]
+else:
+
+    class Setting:
+        """Not a generic alias, which would leave a pydantic model's T unbound and unchecked."""
+
+        def __class_getitem__(cls, kind: Any) -> Any:
+            forms = (
+                Annotated[kind, Tag("[fixed]")]
+                | Annotated[list[kind], Field(min_length=1), Tag("[choices]")]
+                | Annotated[Range[kind], Tag("[range]")]
+            )
+            return Annotated[forms, Discriminator(_form)]
+
 
 # By a setting's name: a Range, a list of two or more choices, or the value itself.
 Dimensions = dict[str, Any]
@@ -52,7 +61,7 @@ class Space(Section):
     tsallis_q: Setting[Annotated[Real, Field(gt=0)]] | None = None
     entropy_target: Setting[Annotated[Real, Field(ge=0, le=1)]] | None = None
     penalty_weight: Setting[Annotated[Real, Field(ge=0)]] | None = None
-    reduction: Setting[Literal["global", "layer", "head", "row"]] | None = None
+    reduction: Setting[Annotated[Literal["global", "layer", "head", "row"], AnyCase]] | None = None
 
     def dimensions(self) -> Dimensions:
         return {name: _simplest(setting) for name, setting in self if setting is not None}
