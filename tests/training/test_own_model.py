@@ -8,9 +8,9 @@ import torch
 from torch import nn
 from training.tiny import DEVICE, pack_stripes, settings_with
 
-from tsallis_attention.models.architecture import OwnModel
-from tsallis_attention.models.build import build_model
+from tsallis_attention.models.architecture import OwnModel, UnusableModel
 from tsallis_attention.training import run
+from tsallis_attention.training.learner import Learner
 from tsallis_attention.training.packed import PackedData, Split, new_images, write_packed
 from tsallis_attention.training.settings import RunSettings
 
@@ -62,11 +62,13 @@ def test_an_own_model_resumes_exactly(data, tmp_path, monkeypatch):
         (replace(FACTORY, name="absent:make"), "No module named 'absent'"),
         (replace(FACTORY, options={"wdith": 1}), "wdith"),
         (replace(FACTORY, name="builtins:dict"), "must return an nn.Module"),
+        (OwnModel(source="timm", name="test_resnet"), "attention cannot be reached"),
+        (replace(TIMM, options=TINY_VIT | {"global_pool": ""}), "must give logits"),
     ],
 )
-def test_a_model_that_cannot_be_built_is_named(model, message):
-    with pytest.raises(ValueError, match=message):
-        build_model(model, 24, 3)
+def test_a_model_that_cannot_be_used_is_named(model, message):
+    with pytest.raises(UnusableModel, match=message):
+        Learner(replace(settings_with(), architecture=model), 24, 3)
 
 
 def test_images_packed_in_place_are_the_same_data(data, tmp_path):

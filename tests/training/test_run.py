@@ -64,8 +64,8 @@ def test_patience_stops_the_run_and_the_best_epoch_is_kept(data):
     assert len(record.epochs) == record.best_epoch + 2 < 50
     learner = Learner(settings, 24, 3)
     set_weights(learner, weights)
-    logits = learner.logits(torch.from_numpy(data.select.images))
-    loss = torch.nn.functional.cross_entropy(logits, torch.from_numpy(data.select.labels))
+    logits = learner.logits(torch.tensor(data.select.images))
+    loss = torch.nn.functional.cross_entropy(logits, torch.tensor(data.select.labels))
     assert loss.item() == record.epochs[record.best_epoch - 1].select_loss
 
 

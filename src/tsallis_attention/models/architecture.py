@@ -52,6 +52,10 @@ class OwnModel:
     version: str = ""
 
 
+class UnusableModel(ValueError):
+    """An own model cannot be built or trained, for a reason that its user can mend."""
+
+
 def architecture_from_dict(fields: dict[str, Any]) -> Architecture | OwnModel:
     """The inverse of `dataclasses.asdict`."""
     return OwnModel(**fields) if "source" in fields else Architecture(**fields)

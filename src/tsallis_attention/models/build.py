@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import nn
 
-from tsallis_attention.models.architecture import Architecture, OwnModel
+from tsallis_attention.models.architecture import Architecture, OwnModel, UnusableModel
 from tsallis_attention.models.hybrid import Hybrid
 
 
@@ -26,7 +26,7 @@ def build_model(
         return Hybrid(architecture, image_size, classes, dropout, qk_norm, compile)
     name = architecture.name
     if qk_norm:
-        raise ValueError(f"qk_norm is a setting of the hybrid models, and {name} is not one")
+        raise UnusableModel(f"qk_norm is a setting of the hybrid models, and {name} is not one")
     try:
         if architecture.source == "timm":
             model = _timm_model(name, image_size, classes, dropout, architecture.options)
@@ -34,10 +34,19 @@ def build_model(
             model = resolve_name(name)(
                 image_size=image_size, classes=classes, dropout=dropout, **architecture.options
             )
-    except (AssertionError, AttributeError, ImportError, TypeError) as error:
-        raise ValueError(f"cannot build {name}: {error}") from error
+    except UnusableModel:
+        raise
+    except (
+        AssertionError,
+        AttributeError,
+        ImportError,
+        SyntaxError,
+        TypeError,
+        ValueError,
+    ) as error:
+        raise UnusableModel(f"cannot build {name}: {error}") from error
     if not isinstance(model, nn.Module):
-        raise ValueError(f"{name} must return an nn.Module, not {type(model).__name__}")
+        raise UnusableModel(f"{name} must return an nn.Module, not {type(model).__name__}")
     return model
 
 
@@ -46,9 +55,9 @@ def _timm_model(
 ) -> nn.Module:
     timm = import_module("timm")
     if not timm.is_model(name):  # which also keeps out hub addresses and local paths
-        raise ValueError(f"timm has no model {name}; timm.list_models() gives the names")
+        raise UnusableModel(f"timm has no model {name}; timm.list_models() gives the names")
     if loading := [key for key in options if key.startswith(("pretrained", "checkpoint"))]:
-        raise ValueError(f"{name} is trained from scratch, so it takes no option {loading[0]}")
+        raise UnusableModel(f"{name} is trained from scratch, so it takes no option {loading[0]}")
     given: dict[str, Any] = {"num_classes": classes, "drop_rate": dropout}
     if getattr(timm.get_pretrained_cfg(name), "fixed_input_size", False):
         given["img_size"] = image_size

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from tsallis_attention.penalty.dropout import kept, survivor_scale
 from tsallis_attention.penalty.entropy import NEAR_ONE, max_entropy, power_log, renyi_from_tsallis
-from tsallis_attention.penalty.problem import Forward, Gradients, Problem, hiding_level, new_heads
+from tsallis_attention.penalty.problem import Forward, Gradients, Problem, hiding_level
 
 SCORES_PER_THREAD = 530_000
 SCORES_ON_ACCELERATOR = 2**24
@@ -33,17 +33,19 @@ def forward(problem: Problem) -> Forward:
     output, statistics = problem.new_output(), problem.new_rows(4)
     renyi, visible, lse, total = statistics
     peak, mass = problem.new_rows(2)
-    for block in blocks:
-        scores, visible[block.rows] = blocks.scores(block)
-        top = scores.amax(-1).clamp_min_(torch.finfo(scores.dtype).min)
-        weights, terms = blocks.exponentiate(scores.sub_(top.unsqueeze(-1)))
-        # The top key has weight 1, so the clamp changes only rows with no visible key.
-        row_mass = weights.sum(-1).clamp_min_(1)
-        peak[block.rows], mass[block.rows], total[block.rows] = top, row_mass, terms.sum(-1)
-        if problem.dropout_rate is not None:
-            weights.mul_(blocks.dropout(block))
-        mixed = blocks.operand(weights) @ blocks.value[block.columns]
-        torch.div(mixed, row_mass.unsqueeze(-1), out=output[block.rows])
+    for heads, key, value, parts in blocks:
+        for block in parts:
+            rows = (*heads, block.queries)
+            query = blocks.operand(problem.query[rows])
+            scores, visible[rows] = blocks.scores(block, query, key)
+            top = scores.amax(-1, keepdim=True).clamp_min_(torch.finfo(scores.dtype).min)
+            weights, terms = blocks.exponentiate(scores.sub_(top))
+            # The top key has weight 1, so the clamp changes only rows with no visible key.
+            row_mass = weights.sum(-1, keepdim=True).clamp_min_(1)
+            peak[rows], mass[rows], total[rows] = top[..., 0], row_mass[..., 0], terms.sum(-1)
+            if problem.dropout_rate is not None:
+                weights.mul_(blocks.dropout(block))
+            torch.div(blocks.operand(weights) @ value[:, :, block.keys], row_mass, out=output[rows])
 
     # So far the terms are those of the weights; dividing by their mass gives those of p.
     log_mass = mass.log()
@@ -65,40 +67,39 @@ def backward(
 ) -> Gradients:
     blocks = _Blocks(problem)
     q, dtype = blocks.q, saved.entropy.dtype
-    _, visible, lse, total = saved.statistics
+    _, visible, lse, total = saved.statistics.unsqueeze(-1)
     # d_scores = p * (d_p - offset) - pull * term(p)
-    pull = d_entropy * (q if blocks.near_one else q / (q - 1)) / max_entropy(visible, q)
-    pull.masked_fill_(visible < 2, 0)
-    offset = (d_output.to(dtype) * saved.output).sum(-1) - pull * total
-    lse, pull, offset = (row.unsqueeze(-1) for row in (lse, pull, offset))
+    pull = d_entropy.unsqueeze(-1) * (q if blocks.near_one else q / (q - 1))
+    pull = (pull / max_entropy(visible, q)).masked_fill_(visible < 2, 0)
+    pulled_total = pull * total
 
-    d_output = blocks.operand(d_output)
-    d_query = new_heads(problem.query, problem.query.shape)
-    # Transposed, which gives the products that fill them a faster shape.
-    d_key, d_value = (x.new_zeros(x.mT.shape, dtype=dtype) for x in (blocks.key, blocks.value))
-    d_mask = None
-    if mask_learns and problem.mask is not None:
-        d_mask = problem.mask.new_zeros(problem.mask.shape, dtype=dtype)
-    for block in blocks:
-        rows, columns = block.rows, block.columns
-        scores, _ = blocks.scores(block, count=False)
-        p, terms = blocks.exponentiate(scores.sub_(lse[rows]).clamp_max_(0))
-        d_p = blocks.product_into(2, d_output[rows], blocks.value[columns])
-        dropped = p
-        if problem.dropout_rate is not None:
-            dropout = blocks.dropout(block)
-            d_p.mul_(dropout)
-            dropped = dropout.mul_(p)
-        _add_product(d_value.mT[columns].mT, d_output[rows].mT, blocks.operand(dropped), 1)
-        d_scores = d_p.sub_(offset[rows]).mul_(p).addcmul_(terms, pull[rows], value=-1)
-        if d_mask is not None:
-            part = block.of_mask(d_mask)
-            part.add_(d_scores.sum_to_size(part.shape))
-        d_scores = blocks.operand(d_scores)
-        torch.mul(d_scores @ blocks.key[columns], problem.scale, out=d_query[rows])
-        _add_product(d_key.mT[columns].mT, blocks.query[rows].mT, d_scores, problem.scale)
-    d_key, d_value = (new_heads(d_query, x.mT.shape).copy_(x.mT) for x in (d_key, d_value))
-    return Gradients(d_query, d_key, d_value, d_mask)
+    gradients = problem.new_gradients(problem.query.dtype, mask_learns)
+    for heads, key, value, parts in blocks:
+        # Transposed, which gives the products that fill them a faster shape.
+        d_key, d_value = (x.new_zeros(x.mT.shape, dtype=dtype) for x in (key, value))
+        for block in parts:
+            rows, keys = (*heads, block.queries), block.keys
+            query, d_mixed = blocks.operand(problem.query[rows]), blocks.operand(d_output[rows])
+            offset = (d_mixed.to(dtype) * saved.output[rows]).sum(-1, keepdim=True)
+            scores, _ = blocks.scores(block, query, key, count=False)
+            p, terms = blocks.exponentiate(scores.sub_(lse[rows]).clamp_max_(0))
+            d_p = blocks.product_into(2, d_mixed, value[:, :, keys], 1)
+            dropped = p
+            if problem.dropout_rate is not None:
+                dropout = blocks.dropout(block)
+                d_p.mul_(dropout)
+                dropped = dropout.mul_(p)
+            _add_product(d_value[..., keys], d_mixed.mT, blocks.operand(dropped), 1)
+            d_scores = d_p.sub_(offset.sub_(pulled_total[rows])).mul_(p)
+            d_scores.addcmul_(terms, pull[rows], value=-1)
+            if gradients.mask is not None:
+                part = block.of_mask(gradients.mask)
+                part.add_(d_scores.sum_to_size(part.shape))
+            d_scores = blocks.operand(d_scores)
+            torch.mul(d_scores @ key[:, :, keys], problem.scale, out=gradients.query[rows])
+            _add_product(d_key[..., keys], query.mT, d_scores, problem.scale)
+        gradients.key[heads], gradients.value[heads] = d_key.mT, d_value.mT
+    return gradients
 
 
 class _Block(NamedTuple):
@@ -106,14 +107,6 @@ class _Block(NamedTuple):
     heads: slice
     queries: slice
     keys: slice
-
-    @property
-    def rows(self) -> tuple[slice, slice, slice]:
-        return self.batch, self.heads, self.queries
-
-    @property
-    def columns(self) -> tuple[slice, slice, slice]:
-        return self.batch, self.heads, self.keys
 
     def of_mask(self, mask: Tensor) -> Tensor:
         parts = zip(self, mask.shape, strict=True)
@@ -128,58 +121,64 @@ class _Blocks:
         self.q = float(problem.q)
         self.near_one = abs(self.q - 1) < NEAR_ONE
         query = problem.query
-        dtype = torch.promote_types(query.dtype, torch.float32)
+        dtype = problem.wide_dtype
         native = query.is_cpu and query.dtype == torch.bfloat16 and cpu_has_bf16()
         self.operand_dtype = query.dtype if native else dtype
         # Smaller weights count as 0: their products would be subnormal, which is very slow.
         self.floor = math.log2(torch.finfo(dtype).tiny) / 2
 
         batch, heads, queries, _ = query.shape
-        keys = problem.key.shape[2]
-        group = heads // problem.key.shape[1]
-        self.query = self.operand(query)
-        self.key, self.value = (
-            self.operand(x if group == 1 else x.repeat_interleave(group, 1))
-            for x in (problem.key, problem.value)
-        )
-
+        self.keys = keys = problem.key.shape[2]
         threads = torch.get_num_threads()
         budget = SCORES_PER_THREAD * threads if query.is_cpu else SCORES_ON_ACCELERATOR
         # Short causal blocks skip most of the hidden half.
         rows = MIN_ROWS if problem.causal else max(MIN_ROWS, budget // threads // keys)
         rows = _even_step(queries, rows)
-        matrices = max(threads, budget // (rows * keys))
-        self.steps = _even_step(batch, matrices // heads), _even_step(heads, matrices), rows
+        matrices = max(1, budget // (rows * keys * threads)) * threads
+        self.steps = _even_step(batch, matrices // heads), min(heads, matrices), rows
         self.buffers = query.new_empty((3, math.prod(self.steps) * keys), dtype=dtype)
 
-    def __iter__(self) -> Iterator[_Block]:
-        keys = self.key.shape[2]
-        cuts = (
+    def __iter__(self) -> Iterator[tuple[tuple[slice, slice], Tensor, Tensor, list[_Block]]]:
+        """A few heads at a time: where they are, their keys and values, and their blocks."""
+        problem = self.problem
+        batches, some_heads, some_queries = (
             [slice(start, min(start + step, size)) for start in range(0, size, step)]
-            for size, step in zip(self.query.shape, self.steps, strict=False)
+            for size, step in zip(problem.query.shape, self.steps, strict=False)
         )
-        for batch, heads, queries in product(*cuts):
-            last = min(keys, queries.stop) if self.problem.causal else keys
-            yield _Block(batch, heads, queries, slice(0, last))
+        group = problem.query.shape[1] // problem.key.shape[1]
+        for batch, heads in product(batches, some_heads):
+            shared = heads if group == 1 else [h // group for h in range(heads.start, heads.stop)]
+            key, value = (self.operand(x[batch, shared]) for x in (problem.key, problem.value))
+            blocks = [
+                _Block(batch, heads, queries, slice(0, min(self.keys, queries.stop)))
+                if problem.causal
+                else _Block(batch, heads, queries, slice(0, self.keys))
+                for queries in some_queries
+            ]
+            yield (batch, heads), key, value, blocks
 
     def operand(self, x: Tensor) -> Tensor:
-        return x.to(self.operand_dtype)
+        return x.contiguous().to(self.operand_dtype)
 
     def buffer(self, index: int, shape: tuple[int, ...]) -> Tensor:
         return self.buffers[index, : math.prod(shape)].view(shape)
 
-    def product_into(self, index: int, rows: Tensor, columns: Tensor, scale: float = 1) -> Tensor:
+    def product_into(self, index: int, rows: Tensor, columns: Tensor, scale: float) -> Tensor:
         """`scale * rows @ columns.mT`, in a buffer."""
         out = self.buffer(index, (*rows.shape[:3], columns.shape[2]))
         if rows.dtype != out.dtype:
             return out.copy_(rows @ columns.mT).mul_(scale)
-        return torch.matmul(rows if scale == 1 else rows * scale, columns.mT, out=out)
+        out.flatten(0, 1).baddbmm_(
+            rows.flatten(0, 1), columns.flatten(0, 1).mT, beta=0, alpha=scale
+        )
+        return out
 
-    def scores(self, block: _Block, count: bool = True) -> tuple[Tensor, Tensor | int]:
+    def scores(
+        self, block: _Block, query: Tensor, key: Tensor, count: bool = True
+    ) -> tuple[Tensor, Tensor | int]:
         """Base-2 scores with hidden keys at -inf, and each row's number of visible keys."""
         problem, keys, first = self.problem, block.keys.stop, block.queries.start
-        query, key = self.query[block.rows], self.key[block.columns]
-        scores = self.product_into(0, query, key, problem.scale / LN2)
+        scores = self.product_into(0, query, key[:, :, block.keys], problem.scale / LN2)
         if problem.mask is None:
             if not problem.causal:
                 return scores, keys
@@ -213,10 +212,10 @@ class _Blocks:
 
     def dropout(self, block: _Block) -> Tensor:
         """0 for a dropped weight, and the survivors' scale for the rest."""
-        rate, words, keys = self.problem.dropout_rate, self.problem.dropout_words, self.key.shape[2]
+        rate, words = self.problem.dropout_rate, self.problem.dropout_words
         assert rate is not None and words is not None
-        row_words = words[keys:].view(self.query.shape[:3])
-        return kept(row_words[block.rows], words[block.keys], rate) * survivor_scale(rate)
+        row_words = words[self.keys :].view(self.problem.query.shape[:3])
+        return kept(row_words[block[:3]], words[block.keys], rate) * survivor_scale(rate)
 
     def _exp2(self, x: Tensor) -> Tensor:
         return torch.threshold_(x, self.floor, -math.inf).exp2_()

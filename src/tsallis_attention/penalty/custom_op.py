@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from tsallis_attention.penalty import blockwise
-from tsallis_attention.penalty.problem import Forward, Problem, new_heads
+from tsallis_attention.penalty.problem import Forward, Problem
 
 _HAS_TRITON = find_spec("triton") is not None
 _PROBLEM = (
@@ -70,9 +70,9 @@ def _(*fields: Any) -> tuple[Tensor, ...]:
 def _(
     saved: list[Tensor], d_output: Tensor, d_entropy: Tensor, mask_learns: bool, *fields: Any
 ) -> list[Tensor]:
-    query, key, value, mask = fields[:4]
-    gradients = [new_heads(x, (*query.shape[:2], *x.shape[2:])) for x in (query, key, value)]
-    return gradients + ([saved[1].new_empty(mask.shape)] if mask_learns else [])
+    problem = Problem(*fields)
+    gradients = problem.new_gradients(problem.query.dtype, mask_learns)
+    return [gradient for gradient in gradients if gradient is not None]
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:

@@ -23,13 +23,25 @@ class Problem(NamedTuple):
     def head_size(self) -> int:
         return max(self.query.shape[3], self.value.shape[3])
 
+    @property
+    def wide_dtype(self) -> torch.dtype:
+        return torch.promote_types(self.query.dtype, torch.float32)
+
     def new_output(self) -> Tensor:
-        return new_heads(self.query, (*self.query.shape[:3], self.value.shape[3]))
+        return _new_heads(self.query, (*self.query.shape[:3], self.value.shape[3]))
+
+    def new_gradients(self, query_dtype: torch.dtype, mask_learns: bool) -> "Gradients":
+        """Uninitialised, but for the mask's, which is added to."""
+        query, d_mask = self.query, None
+        if mask_learns and self.mask is not None:
+            d_mask = query.new_zeros(self.mask.shape, dtype=self.wide_dtype)
+        per_head = (_new_heads(x, (*query.shape[:2], *x.shape[2:])) for x in (self.key, self.value))
+        d_key, d_value = per_head
+        return Gradients(_new_heads(query, query.shape, query_dtype), d_key, d_value, d_mask)
 
     def new_rows(self, *leading: int) -> Tensor:
         """Uninitialised numbers, one a row of attention."""
-        dtype = torch.promote_types(self.query.dtype, torch.float32)
-        return self.query.new_empty((*leading, *self.query.shape[:3]), dtype=dtype)
+        return self.query.new_empty((*leading, *self.query.shape[:3]), dtype=self.wide_dtype)
 
 
 class Forward(NamedTuple):
@@ -55,7 +67,7 @@ class Gradients(NamedTuple):
     mask: Tensor | None
 
 
-def new_heads(like: Tensor, shape: tuple[int, ...], dtype: torch.dtype | None = None) -> Tensor:
+def _new_heads(like: Tensor, shape: tuple[int, ...], dtype: torch.dtype | None = None) -> Tensor:
     """`[batch, heads, tokens, size]` stored token by token, so that merging the heads is free."""
     _, heads, tokens, size = shape
     strides = (tokens * heads * size, size, heads * size, 1)

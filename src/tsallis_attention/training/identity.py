@@ -22,7 +22,7 @@ def code_fingerprint() -> str:
     """A hash of the trainer's code as it was when first asked, less comments and docstrings."""
     digest = hashlib.sha256()
     for path in sorted(file for name in TRAINER_FOLDERS for file in (PACKAGE / name).rglob("*.py")):
-        words = [path.relative_to(PACKAGE).as_posix(), *_words(ast.parse(path.read_bytes()))]
+        words = [path.relative_to(PACKAGE).as_posix(), *syntax_words(ast.parse(path.read_bytes()))]
         digest.update(json.dumps(words).encode())
     return digest.hexdigest()
 
@@ -44,18 +44,18 @@ def _whole_as_int(text: str) -> float:
     return int(number) if number.is_integer() else number
 
 
-def _words(node: object) -> Iterator[str]:
+def syntax_words(node: object) -> Iterator[str]:
     """A syntax tree in words. Unlike `ast.dump`, it omits the empty fields that new Pythons add."""
     if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
         return
     if isinstance(node, ast.AST):
         yield type(node).__name__
         for name, field in ast.iter_fields(node):
-            if words := list(_words(field)):
+            if words := list(syntax_words(field)):
                 yield from (name, *words)
         yield "end"
     elif isinstance(node, list):
         for item in node:
-            yield from _words(item) if item is not None else ["None"]
+            yield from syntax_words(item) if item is not None else ["None"]
     elif node is not None:
         yield repr(node)

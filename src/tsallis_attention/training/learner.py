@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from tsallis_attention.models.architecture import OwnModel, UnusableModel
 from tsallis_attention.models.build import build_model
 from tsallis_attention.models.hybrid import Hybrid
 from tsallis_attention.penalty.monitor import EntropyMonitor
@@ -43,6 +44,9 @@ class Learner:
         ).to(device)
         dtype = DTYPES[numerics.precision]
         self.passes = Passes(self.model, device, dtype, image_size, chosen.batch_size)
+
+        if isinstance(settings.architecture, OwnModel):
+            self._try_own_model(settings.architecture.name, image_size, classes)
 
         self.penalty = None
         if chosen.penalty_weight > 0:
@@ -101,6 +105,17 @@ class Learner:
         return self.passes.logits(pixels, self.passes.eval_part)
 
     @torch.no_grad()
+    def predictions(self, pixels: Tensor) -> Tensor:
+        """In plain float32, so that the saved weights give the same classes on any machine."""
+        self.model.eval()
+        exact = Passes(self.model, self.device, torch.float32, pixels.shape[1], 1)
+        with (
+            torch.compiler.set_stance("force_eager"),
+            torch.backends.cudnn.flags(enabled=True, allow_tf32=False),
+        ):
+            return exact.logits(pixels, min(exact.eval_part, 32)).argmax(1)
+
+    @torch.no_grad()
     def entropies(self, pixels: Tensor, q: float) -> tuple[list[float], list[float]]:
         """Each layer's mean normalised entropy, and geometric mean of its effective keys."""
         self.model.eval()
@@ -111,6 +126,19 @@ class Learner:
             report = monitor.report()
         entropy, scalars = report.by_layer(), report.scalars(heads=False)
         return list(entropy.values()), [scalars[f"effective_keys/{layer}"] for layer in entropy]
+
+    def _try_own_model(self, name: str, size: int, classes: int) -> None:
+        """Find a wrong output, or attention that cannot be reached, before any training."""
+        pixels = torch.zeros(2, size, size, 3, dtype=torch.uint8)
+        try:
+            shape = list(self.logits(pixels).shape)
+            self.entropies(pixels, self.settings.q)
+        except torch.OutOfMemoryError:
+            raise
+        except (AssertionError, AttributeError, RuntimeError, TypeError, ValueError) as error:
+            raise UnusableModel(f"{name} fails on {size} px images: {error}") from error
+        if shape != [2, classes]:
+            raise UnusableModel(f"{name} must give logits [2, {classes}] for 2 images, not {shape}")
 
     def _step(self, pixels: Tensor, labels: Tensor) -> None:
         loss, penalty, logits = self.losses(pixels, labels)

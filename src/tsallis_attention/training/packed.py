@@ -46,8 +46,7 @@ class PackedData:
                 f"and this version reads format {FORMAT}"
             )
         splits = {
-            # Copy-on-write, since torch refuses to wrap a read-only array.
-            name: Split(*(np.load(_file(folder, name, part), "c") for part in Split._fields))
+            name: Split(*(np.load(_file(folder, name, part), "r") for part in Split._fields))
             for name in manifest["counts"]
         }
         splits.setdefault("select", splits["score"])

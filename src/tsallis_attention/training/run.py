@@ -2,6 +2,7 @@
 
 import math
 import time
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
@@ -79,8 +80,8 @@ def train(
     if best is not None:
         set_weights(learner, history.best_weights)
         scoring = selection if data.selects_on_score else _place(data.score, learner)
-        logits = learner.logits(scoring.pixels)
-        predictions, accuracy = logits.argmax(1).tolist(), _accuracy(logits, scoring.labels)
+        classes = learner.predictions(scoring.pixels)
+        predictions, accuracy = classes.tolist(), _accuracy(classes, scoring.labels)
     record = RunRecord(
         settings=settings,
         origin=origin,
@@ -130,7 +131,7 @@ def _train_epoch(
         train_penalty=totals.penalty,
         train_accuracy=totals.accuracy,
         select_loss=F.cross_entropy(logits, selection.labels).item(),
-        select_accuracy=_accuracy(logits, selection.labels),
+        select_accuracy=_accuracy(logits.argmax(1), selection.labels),
         entropy=entropy,
         effective_keys=effective_keys,
         shannon_entropy=entropy if settings.q == 1 else learner.entropies(sample, 1)[0],
@@ -139,12 +140,14 @@ def _train_epoch(
 
 
 def _place(split: Split, learner: Learner) -> _OnDevice:
-    pixels, labels = map(torch.from_numpy, split)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The given NumPy array is not writable")  # only read
+        pixels, labels = map(torch.from_numpy, split)
     device = learner.device
     if device.type == "cuda" and pixels.nbytes < DEVICE_SHARE * torch.cuda.mem_get_info()[0]:
         pixels = pixels.to(device)
     return _OnDevice(pixels, labels.to(device))
 
 
-def _accuracy(logits: Tensor, labels: Tensor) -> float:
-    return int((logits.argmax(1) == labels).sum()) / len(labels)
+def _accuracy(classes: Tensor, labels: Tensor) -> float:
+    return int((classes == labels).sum()) / len(labels)

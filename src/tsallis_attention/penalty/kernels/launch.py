@@ -8,7 +8,7 @@ from torch import Tensor
 from tsallis_attention.penalty.kernels.backward import backward_kernel, rows_kernel
 from tsallis_attention.penalty.kernels.forward import forward_kernel
 from tsallis_attention.penalty.kernels.tuning import tilings
-from tsallis_attention.penalty.problem import Forward, Gradients, Problem, hiding_level, new_heads
+from tsallis_attention.penalty.problem import Forward, Gradients, Problem, hiding_level
 
 
 def forward(problem: Problem) -> Forward:
@@ -29,13 +29,9 @@ def forward(problem: Problem) -> Forward:
 def backward(
     problem: Problem, saved: Forward, d_output: Tensor, d_entropy: Tensor, mask_learns: bool
 ) -> Gradients:
-    query, key, value, mask = problem[:4]
+    query, key = problem[:2]
     tiling = tilings(problem)[1]
-    d_query = new_heads(query, query.shape, torch.float32)
-    d_key, d_value = (new_heads(x, (*query.shape[:2], *x.shape[2:])) for x in (key, value))
-    d_mask = None
-    if mask_learns and mask is not None:
-        d_mask = mask.new_zeros(mask.shape, dtype=torch.float32)
+    d_query, d_key, d_value, d_mask = problem.new_gradients(torch.float32, mask_learns)
     row_blocks = _grid(problem, query, tiling.ROWS)
     coefficients = d_query.new_empty((*row_blocks, 3, tiling.ROWS))
     constants = _constants(problem)
