@@ -1,5 +1,6 @@
 """How many workers a machine gets, and what becomes of them when memory runs out."""
 
+import socket
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from threading import Barrier
@@ -88,3 +89,13 @@ def test_an_address_that_is_not_a_running_clusters_is_refused(address, monkeypat
     monkeypatch.setattr(cluster.ray, "init", pytest.fail)
     with pytest.raises(StudyError, match="must be HOST:PORT or auto"):
         cluster.RayWorkers(address, Path(), "")
+
+
+def test_an_address_where_nothing_listens_is_refused_at_once(monkeypatch):
+    from tsallis_attention.pipeline.runs.workers import cluster
+
+    monkeypatch.setattr(cluster.ray, "init", pytest.fail)
+    with socket.socket() as silent:
+        silent.bind(("127.0.0.1", 0))
+        with pytest.raises(StudyError, match="cannot join the Ray cluster"):
+            cluster.RayWorkers(f"127.0.0.1:{silent.getsockname()[1]}", Path(), "")

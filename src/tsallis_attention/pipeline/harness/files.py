@@ -22,6 +22,8 @@ def write_json(path: Path, content: Mapping[str, Any]) -> None:
 
 
 def read_json(path: Path) -> dict[str, Any]:
+    if not path.exists():
+        raise StudyError(f"{path} is not there yet: run `dvc repro` or `dvc pull`")
     content = json.loads(path.read_text(encoding="utf-8"))
     if (found := content.pop("format")) != JSON_FORMAT:
         raise StudyError(f"{path} has format {found}, and this version reads {JSON_FORMAT}")

@@ -3,6 +3,7 @@
 import logging
 import os
 import re
+import socket
 from pathlib import Path
 from threading import Lock
 from typing import Any
@@ -27,6 +28,7 @@ except ImportError:
 
 from tsallis_attention.pipeline.runs.workers import cluster_tasks
 
+CONNECT_SECONDS = 10
 MAX_IN_FLIGHT = 256
 MAX_LOSSES = 5  # of one run's workers, with no checkpoint in between
 LOST = (
@@ -40,11 +42,14 @@ LOST = (
 class RayWorkers:
     def __init__(self, address: str, code: Path, fingerprint: str) -> None:
         # Ray takes some other addresses as an order to start a cluster, open to the network.
-        if not re.fullmatch(r"auto|[^/\s]+:\d+", address):
+        if not re.fullmatch(r"auto|[^/\s]+:\d{1,5}", address):
             raise StudyError(f"TSALLIS_RAY_ADDRESS must be HOST:PORT or auto, not {address!r}")
         try:
+            if address != "auto":  # Ray itself would go on knocking for many minutes
+                host, _, port = address.rpartition(":")
+                socket.create_connection((host.strip("[]"), int(port)), CONNECT_SECONDS).close()
             ray.init(address, runtime_env={"py_modules": [str(code)]}, logging_level=logging.ERROR)
-        except (ConnectionError, exceptions.AuthenticationError) as error:
+        except (OSError, exceptions.AuthenticationError) as error:
             raise StudyError(f"cannot join the Ray cluster at {address}: {error}") from None
         files = {file.name: np.asarray(np.memmap(file, mode="r")) for file in PACKED.glob("[!.]*")}
         self._parcel = cluster_tasks.Parcel(fingerprint, ray.put(files))
