@@ -1,6 +1,7 @@
 """Sending stored pixels through a model, in parts of a size that suits the device."""
 
 import math
+from typing import TYPE_CHECKING
 
 import torch
 import torch.nn.functional as F
@@ -9,7 +10,9 @@ from torch import Tensor, nn
 from tsallis_attention.models.hybrid import Hybrid
 from tsallis_attention.models.preprocessing import Normalize
 from tsallis_attention.penalty.attention import RowEntropy
-from tsallis_attention.penalty.listener import Listener
+
+if TYPE_CHECKING:  # it imports the compiler, which takes seconds that a prediction need not pay
+    from tsallis_attention.penalty.listener import Listener
 
 # On a CPU, little enough that one layer's result is still in the cache for the next.
 CPU_PIXELS = 8 * 160**2
@@ -32,12 +35,12 @@ class Passes:
         if isinstance(model, Hybrid):  # another model may normalise over its batch
             self.train_part = math.ceil(batch / math.ceil(batch / self.eval_part))
 
-    def connect(self, listener: Listener) -> None:
+    def connect(self, listener: "Listener") -> None:
         """The hybrid hands over its entropies itself; any other model is attached to."""
         if not isinstance(self.model, Hybrid):
             listener.attach(self.model)
 
-    def logits(self, pixels: Tensor, part: int, listener: Listener | None = None) -> Tensor:
+    def logits(self, pixels: Tensor, part: int, listener: "Listener | None" = None) -> Tensor:
         mixed = self.dtype != torch.float32
         with torch.autocast(self.device.type, self.dtype, mixed, cache_enabled=False):
             parts = [
@@ -45,7 +48,7 @@ class Passes:
             ]
         return (parts[0] if len(parts) == 1 else torch.cat(parts)).float()
 
-    def _part(self, pixels: Tensor, full: int, listener: Listener | None) -> Tensor:
+    def _part(self, pixels: Tensor, full: int, listener: "Listener | None") -> Tensor:
         if not isinstance(self.model, Hybrid):
             return self.model(self.normalize(pixels))
         count = len(pixels)
