@@ -6,6 +6,7 @@ from dataclasses import asdict, fields
 from statistics import fmean
 from typing import Any
 
+from tsallis_attention.models.architecture import Architecture
 from tsallis_attention.pipeline.harness.layout import Arm
 from tsallis_attention.training.record import RunRecord
 from tsallis_attention.training.settings import Hyperparameters, RunSettings
@@ -41,6 +42,8 @@ def setting_row(settings: RunSettings, image_size: int) -> dict[str, Any]:
         return {
             k: v for k, v in row.items() if k not in ("tsallis_q", "entropy_target", "reduction")
         }
+    if not isinstance(settings.architecture, Architecture):
+        return row  # only our own models say how many keys they have
     tokens = settings.architecture.tokens(image_size)
     return row | {"target_keys": round(target_keys(values.entropy_target, settings.q, tokens), 2)}
 

@@ -1,6 +1,6 @@
 """A search space: each setting is a range, a list of choices or a fixed value."""
 
-from typing import TYPE_CHECKING, Annotated, Any, Generic, Literal, Self, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Generic, Literal, Self, TypeAlias, TypeVar
 
 from pydantic import Discriminator, Field, Tag, model_validator
 
@@ -34,7 +34,7 @@ def _form(value: Any) -> str:
 
 
 if TYPE_CHECKING:
-    Setting = T | list[T] | Range[T]
+    Setting: TypeAlias = T | list[T] | Range[T]
 else:
 
     class Setting:

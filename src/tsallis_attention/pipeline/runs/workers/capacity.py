@@ -43,15 +43,19 @@ def requested_workers() -> int | None:
     return int(text)
 
 
+def physical_cores() -> int:
+    from joblib import cpu_count  # it heeds affinity masks and container quotas
+
+    return int(cpu_count(only_physical_cores=True))
+
+
 def seats(numerics: Numerics, need: int, gpus: list[int]) -> list[int]:
     """The device index of each local worker, in the order that they start. A CPU's is 0."""
     if count := requested_workers():
         return [worker % max(1, len(gpus)) for worker in range(count)]
     if numerics.device == "mps":
         return [0]
-    from joblib import cpu_count  # it heeds affinity masks and container quotas
-
-    cores = max(1, cpu_count(only_physical_cores=True) // numerics.threads)
+    cores = max(1, physical_cores() // numerics.threads)
     if numerics.device == "cpu":
         return [0] * max(1, min(cores, psutil.virtual_memory().available // need))
     order = [

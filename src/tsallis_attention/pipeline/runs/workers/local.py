@@ -12,7 +12,11 @@ from typing import Any
 from tsallis_attention.pipeline.harness.layout import PACKED
 from tsallis_attention.pipeline.runs.job import Job, Outcome, OutOfMemory, Platform
 from tsallis_attention.pipeline.runs.workers import OnEpoch, Stopped, out_of_memory_alone
-from tsallis_attention.pipeline.runs.workers.capacity import seats
+from tsallis_attention.pipeline.runs.workers.capacity import (
+    physical_cores,
+    requested_workers,
+    seats,
+)
 from tsallis_attention.training.settings import Numerics
 
 KILLED = -9  # how Linux ends a process when memory runs out
@@ -57,10 +61,11 @@ class Process:
 
 
 class LocalWorkers:
-    """A further process starts only when a run is waiting, and gets work only once it is ready."""
+    """Past the first two, a process starts only when a run is waiting."""
 
     def __init__(self, code: Path) -> None:
         self._code = code
+        several = (requested_workers() or physical_cores()) > 1
         self._first = Process(code, device=0)
         self._live = [self._first]
         self._idle = [self._first]
@@ -69,14 +74,24 @@ class LocalWorkers:
         self._waiting = self._starting = 0
         self._stopped = False
         self._changed = Condition()
+        # Only torch can say how many workers fit, so a second imports it alongside the first.
+        if several:
+            self._live.append(Process(code, device=0))
 
     def resolve(self, device: str, precision: str, compile: bool, threads: int) -> Platform:
         return self._first.call("resolve", device, precision, compile, threads)
 
     def open(self, numerics: Numerics, run_bytes: int) -> int:
         gpus = self._first.call("gpu_bytes") if numerics.device == "cuda" else []
-        self._seats = seats(numerics, run_bytes, gpus)[1:]
-        return 1 + len(self._seats)
+        devices = seats(numerics, run_bytes, gpus)
+        self._seats = devices[1:]
+        for second in self._live[1:]:
+            if self._seats:
+                second.device = self._seats.pop(0)
+                self._await(second)
+            else:
+                self._live.pop().close()
+        return len(devices)
 
     def train(self, job: Job, checkpoint: Path, on_epoch: OnEpoch) -> Outcome:
         while True:
@@ -110,14 +125,18 @@ class LocalWorkers:
             self._waiting += 1
             while not self._idle and not self._stopped:
                 if self._seats and self._starting < self._waiting:
-                    self._starting += 1
                     self._live.append(Process(self._code, self._seats.pop(0)))
-                    Thread(target=self._admit, args=(self._live[-1],), daemon=True).start()
+                    self._await(self._live[-1])
                 self._changed.wait()
             self._waiting -= 1
             if self._stopped:
                 raise Stopped
             return self._idle.pop()
+
+    def _await(self, process: Process) -> None:
+        """A process gets work only once it is ready, so that no run waits on a slow start."""
+        self._starting += 1
+        Thread(target=self._admit, args=(process,), daemon=True).start()
 
     def _admit(self, process: Process) -> None:
         with suppress(Exception):  # a process that died starting will say so to its first run
