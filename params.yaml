@@ -23,7 +23,7 @@ variants:
   tsallis:
     space:  # added to search.space: a range, a list of choices or one value
       tsallis_q: {low: 0.2, high: 4.0}
-      entropy_target: {low: 0.0, high: 1.0}
+      entropy_target: {low: 0.7, high: 1.0}  # around the paper's best: four trials cannot search 0 to 1
       penalty_weight: {low: 1, high: 500}
       reduction: global  # what is averaged before the square: global, layer, head or row
 
