@@ -114,4 +114,6 @@ def _map_sum(x: Tensor) -> Tensor:
 
 def _group_mean(x: Tensor) -> Tensor:
     groups = x.unflatten(-1, (NORM_GROUPS, -1))
-    return groups.mean(-1, keepdim=True).expand_as(groups).flatten(-2)
+    # Added one by one, since Triton 3.6 fails to compile these reductions when they are fused.
+    mean = reduce(torch.add, groups.split(1, -1)) / groups.shape[-1]
+    return mean.expand_as(groups).flatten(-2)

@@ -15,9 +15,9 @@ class Tiling(NamedTuple):
 # By the largest head size: the forward's tiling, then the backward's. Each fits in the 99 KiB of
 # shared memory that the smallest supported GPUs have.
 HALF_PRECISION = {
-    32: (Tiling(64, 64, 4, 3), Tiling(64, 64, 4, 2)),
-    64: (Tiling(64, 64, 4, 3), Tiling(64, 64, 4, 2)),
-    128: (Tiling(64, 32, 4, 2), Tiling(32, 64, 4, 2)),
+    32: (Tiling(64, 64, 4, 3), Tiling(16, 128, 4, 3)),
+    64: (Tiling(64, 64, 4, 3), Tiling(64, 64, 4, 3)),
+    128: (Tiling(64, 64, 4, 2), Tiling(32, 64, 4, 3)),
     256: (Tiling(32, 32, 4, 2), Tiling(16, 32, 4, 1)),
 }
 SINGLE_PRECISION = {
