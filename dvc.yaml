@@ -1,14 +1,29 @@
 # Arms are `models` x `variants` in params.yaml, so a new one needs no edit here.
 # A command learns its arm from DVC_STAGE. docs/pipeline.md describes each stage.
+vars:
+  - data/watched/images.json:scan
+  - data/watched/models.json:scan
+
 stages:
+  scan:
+    foreach: ${scan} # empty unless params.yaml names your own images or model
+    do:
+      desc: Notice a change to your own images or model code.
+      cmd: python src/stage.py scan
+      always_changed: true
+      outs:
+        - data/watched/${key}.json: { cache: false, persist: true }
+
   fetch:
     desc: Decode and resize the images once, and pack them as arrays.
     cmd: python src/stage.py fetch
     params:
       - data
     deps:
+      - data/watched/images.json
       - src/stage.py
       - src/tsallis_attention/__init__.py
+      - src/tsallis_attention/images
       - src/tsallis_attention/models/__init__.py
       - src/tsallis_attention/models/architecture.py
       - src/tsallis_attention/training/__init__.py
@@ -34,6 +49,7 @@ stages:
       - search
     deps:
       - data/packed
+      - data/watched/models.json
       - src/stage.py
       - src/tsallis_attention/__init__.py
       - src/tsallis_attention/penalty
@@ -43,6 +59,7 @@ stages:
       - src/tsallis_attention/pipeline/harness
       - src/tsallis_attention/pipeline/params
       - src/tsallis_attention/pipeline/runs
+      - src/tsallis_attention/pipeline/own_models.py
       - src/tsallis_attention/pipeline/search.py
       - src/tsallis_attention/pipeline/study_file.py
       - src/tsallis_attention/pipeline/tables.py
@@ -84,8 +101,11 @@ stages:
     deps:
       - data/packed
       - data/settings/${item.model}/${item.variant}.json
+      - data/watched/models.json
       - src/stage.py
       - src/tsallis_attention/__init__.py
+      - src/tsallis_attention/inference/__init__.py
+      - src/tsallis_attention/inference/model_file.py
       - src/tsallis_attention/penalty
       - src/tsallis_attention/models
       - src/tsallis_attention/training
@@ -93,6 +113,7 @@ stages:
       - src/tsallis_attention/pipeline/harness
       - src/tsallis_attention/pipeline/params
       - src/tsallis_attention/pipeline/runs
+      - src/tsallis_attention/pipeline/own_models.py
       - src/tsallis_attention/pipeline/tables.py
       - src/tsallis_attention/pipeline/reseed.py
     outs:

@@ -4,18 +4,15 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tsallis_attention.penalty import (
-        EntropyMonitor,
-        EntropyReport,
-        RowEntropy,
-        TsallisPenalty,
-        attend,
-        attention_with_entropy,
-        effective_keys,
-        tsallis_entropy,
-    )
+    from tsallis_attention.inference.classifier import Classifier, load_classifier
+    from tsallis_attention.penalty.attention import RowEntropy, attend, attention_with_entropy
+    from tsallis_attention.penalty.entropy import effective_keys, tsallis_entropy
+    from tsallis_attention.penalty.monitor import EntropyMonitor
+    from tsallis_attention.penalty.penalty import TsallisPenalty
+    from tsallis_attention.penalty.report import EntropyReport
 
 __all__ = [
+    "Classifier",
     "EntropyMonitor",
     "EntropyReport",
     "RowEntropy",
@@ -23,12 +20,23 @@ __all__ = [
     "attend",
     "attention_with_entropy",
     "effective_keys",
+    "load_classifier",
     "tsallis_entropy",
 ]
+
+_MODULES = {
+    "inference.classifier": ("Classifier", "load_classifier"),
+    "penalty.attention": ("RowEntropy", "attend", "attention_with_entropy"),
+    "penalty.entropy": ("effective_keys", "tsallis_entropy"),
+    "penalty.monitor": ("EntropyMonitor",),
+    "penalty.penalty": ("TsallisPenalty",),
+    "penalty.report": ("EntropyReport",),
+}
 
 
 def __getattr__(name: str) -> Any:
     # Importing torch takes seconds, which the command line and the cheap stages should not pay.
-    if name in __all__:
-        return getattr(import_module("tsallis_attention.penalty"), name)
+    for module, names in _MODULES.items():
+        if name in names:
+            return getattr(import_module(f"{__name__}.{module}"), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

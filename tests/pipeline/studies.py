@@ -10,6 +10,9 @@ import sys
 from pathlib import Path
 
 import yaml
+from typer.testing import CliRunner
+
+from tsallis_attention.cli import app
 
 PROJECT = Path(__file__).parents[2]
 PACKAGE = "src/tsallis_attention"
@@ -64,6 +67,13 @@ def edited(tree, changes):
     return tree
 
 
+def tsallis(*arguments, fails=False, **options):
+    """Run the command in this process."""
+    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False, **options)
+    assert bool(result.exit_code) == fails, result.output
+    return result.output
+
+
 def stages_run(output):
     return set(re.findall(r"Running stage '(.+)'", output))
 
@@ -92,6 +102,7 @@ class Study:
     def create(cls, folder, changes=None):
         shutil.copytree(PROJECT / "src", folder / "src")
         (folder / ".dvc").mkdir()
+        shutil.copytree(PROJECT / "data/watched", folder / "data/watched")
         for name in STUDY_FILES:
             shutil.copy(PROJECT / name, folder / name)
         (folder / "params.yaml").write_text(yaml.safe_dump(edited(TINY, changes or {})))

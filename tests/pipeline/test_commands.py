@@ -7,17 +7,10 @@ import sys
 from pathlib import Path
 
 import pytest
-from typer.testing import CliRunner
+from pipeline.studies import tsallis
 
-from tsallis_attention.cli import app
 from tsallis_attention.pipeline.commands.preset import PRESETS
 from tsallis_attention.pipeline.harness.layout import PARAMS
-
-
-def tsallis(*arguments, fails=False, **options):
-    result = CliRunner().invoke(app, arguments, catch_exceptions=False, **options)
-    assert bool(result.exit_code) == fails, result.output
-    return result.output
 
 
 def stored(name="record.json"):

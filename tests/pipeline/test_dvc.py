@@ -78,7 +78,7 @@ def test_each_stage_imports_only_its_declared_deps(finished):
 
 def test_costly_stages_have_only_cached_outputs(finished):
     stages = yaml.safe_load(finished.read("dvc.yaml"))["stages"]
-    for name in stages.keys() - {"statistics"}:
+    for name in stages.keys() - {"scan", "statistics"}:
         assert "metrics" not in stages[name]
         assert all(isinstance(out, str) for out in stages[name]["outs"])
 

@@ -17,8 +17,10 @@ from pipeline.studies import TINY, edited
 from torchvision.transforms import Resize
 
 from tsallis_attention.pipeline import fetch
-from tsallis_attention.pipeline.fetch import digits, imagenette
-from tsallis_attention.pipeline.fetch.source import split_off
+from tsallis_attention.pipeline.fetch import imagenette, sources
+from tsallis_attention.pipeline.fetch.download import Archive
+from tsallis_attention.pipeline.fetch.source import Counts
+from tsallis_attention.pipeline.fetch.splitting import split_off
 from tsallis_attention.pipeline.harness.errors import StudyError
 from tsallis_attention.pipeline.harness.layout import PACKED
 from tsallis_attention.pipeline.params.load import validate
@@ -26,7 +28,7 @@ from tsallis_attention.training.packed import PackedData
 
 pytestmark = pytest.mark.usefixtures("in_study_folder")
 
-CLASSES = {name: (name.upper(), {"train": 5, "val": 2}) for name in ("n01", "n02")}
+CLASSES = {"n01": "N01", "n02": "N02"}
 FOLDER = Path("cache/imagenette2-160")
 
 
@@ -42,8 +44,8 @@ def server(tmp_path, monkeypatch):
     generator = np.random.default_rng(0)
     (hosted := tmp_path / "hosted").mkdir()
     with tarfile.open(file := hosted / "imagenette2-160.tgz", "w:gz") as tar:
-        for name, (_, sizes) in CLASSES.items():
-            for split, count in sizes.items():
+        for name in CLASSES:
+            for split, count in {"train": 5, "val": 2}.items():
                 for index in range(count):
                     image = Image.fromarray(generator.integers(0, 256, (20, 30, 3), np.uint8))
                     image.convert("RGB" if index else "L").save(jpeg := io.BytesIO(), "JPEG")
@@ -53,9 +55,9 @@ def server(tmp_path, monkeypatch):
     http = HTTPServer(("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=hosted))
     Thread(target=http.serve_forever, args=(0.01,)).start()
     url = f"http://127.0.0.1:{http.server_port}/{file.name}"
-    archive = imagenette.ARCHIVE._replace(url=url, md5=hashlib.md5(file.read_bytes()).hexdigest())
-    monkeypatch.setattr(imagenette, "ARCHIVE", archive)
-    monkeypatch.setattr(imagenette, "CLASSES", CLASSES)
+    archive = Archive(url, hashlib.md5(file.read_bytes()).hexdigest(), FOLDER.name)
+    subset = imagenette.Subset(archive, CLASSES, Counts(10, 4, 2))
+    monkeypatch.setitem(sources.NAMED, "imagenette", subset)
     monkeypatch.setenv("TSALLIS_DATA_DIR", "cache")
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     yield http
@@ -68,20 +70,20 @@ def test_packing_is_deterministic_and_few_files():
     first = {file.name: file.read_bytes() for file in PACKED.iterdir()}
     pack()
     assert {file.name: file.read_bytes() for file in PACKED.iterdir()} == first
-    assert len(first) == 7
+    assert len(first) == 9
 
 
 def test_the_holdout_is_a_stratified_share_of_the_training_images():
-    source = digits.load()
-    rest, held = split_off(source.train, 0.1)
-    assert len({sample.name for sample in rest + held + source.score}) == 1797
+    train, score = sources.NAMED["digits"].load().splits.values()
+    assert sources.NAMED["digits"].counts == (len(train), len(score), 10)
+    rest, held = split_off(train, 0.1)
+    assert len({sample.name for sample in rest + held + score}) == 1797
     assert set(np.bincount([sample.label for sample in held])) <= {13, 14}
     with_holdout, without = pack(), pack(holdout=0)
     assert len(with_holdout.select.labels) == len(held) and not with_holdout.selects_on_score
-    assert without.selects_on_score and len(without.train.labels) == len(source.train)
+    assert without.selects_on_score and len(without.train.labels) == len(train)
     assert np.array_equal(with_holdout.score.images, without.score.images)
-    with pytest.raises(StudyError, match=r"data\.holdout: 0\.001 leaves a split empty"):
-        pack(holdout=0.001)
+    assert sorted(pack(holdout=0.001).select.labels) == list(range(10))
 
 
 def test_a_download_gives_torchvisions_pixels_and_is_kept(server):
@@ -103,7 +105,7 @@ def test_with_no_network_it_says_which_file_to_put_where(server):
     server.server_close()
     with pytest.raises(StudyError, match="cannot download") as caught:
         pack(source="imagenette")
-    assert imagenette.ARCHIVE.url in str(caught.value)
+    assert sources.NAMED["imagenette"].archive.url in str(caught.value)
     assert str(Path("cache/imagenette2-160.tgz").resolve()) in str(caught.value)
 
 
@@ -125,7 +127,7 @@ def test_broken_and_missing_images_are_named(server):
     with pytest.raises(StudyError, match=r"(?s)n01_1\.JPEG.*n02_1\.JPEG"):
         pack(source="imagenette", holdout=0)
     (FOLDER / "train/n01/n01_1.JPEG").unlink()
-    with pytest.raises(StudyError, match="n01 holds 4 images, and Imagenette has 5"):
+    with pytest.raises(StudyError, match="train holds 9 images, and should hold 10"):
         pack(source="imagenette")
 
 
@@ -141,4 +143,4 @@ def test_the_real_imagenette(monkeypatch):
         947,
         3925,
     ]
-    assert imagenette.counts() == (9479, 3925, 10)
+    assert sources.NAMED["imagenette"].counts == (9469, 3925, 10)

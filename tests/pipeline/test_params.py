@@ -40,7 +40,19 @@ def refusal(changes):
         ("data.holdout", "0,1", ": should be a valid number"),
         ("data.holdout", float("nan"), ": should be a finite number"),
         ("data.image_size", 100_000, ": should be less than or equal to 512"),
-        ("data.source", "imagenet", ": should be 'digits' or 'imagenette'"),
+        (
+            "data.source",
+            "imagenet",
+            ": there is no data set or folder imagenet; did you mean imagene",
+        ),
+        ("models.small", {"timm": "vit", "width": 32}, ".width: is for the hybrid"),
+        ("models.small", {"timm": "vit", "factory": "a:b"}, ".factory: cannot stand beside timm"),
+        ("models.small", {"factory": "my_model.py"}, ".factory: should be an import path"),
+        ("models.small.options", {"depth": 2}, ": is for a model with a timm or factory key"),
+        ("models.small.heads", REMOVE, ": is missing"),
+        ("training.augmentation.crop", 4, ": should be less than or equal to 0.5"),
+        ("search.space.qk_norm", {"low": False, "high": True}, ": has no order"),
+        ("search.space.label_smoothing", 1, ": should be less than 1"),
         ("reseed.seeds", [1, 2], ": should be a valid integer"),
         ("reseed.seeds", 10**9, ": should be less than or equal to 10000"),
         ("models.small.width", 50, ": must be a positive multiple of 32"),
@@ -160,7 +172,7 @@ def test_a_file_that_is_not_sound_yaml(content, message, tmp_path):
 
 def test_only_the_papers_presets_select_on_the_scoring_split():
     holdouts = {name: load_params(path).data.holdout for name, path in PRESETS.items()}
-    assert holdouts == {"demo": 0.1, "laptop": 0.1, "paper": 0, "table2": 0}
+    assert holdouts == {"ablation": 0.1, "demo": 0.1, "laptop": 0.1, "paper": 0, "table2": 0}
     assert validate(edited(TINY, {"data.holdout": REMOVE})).data.holdout == 0.1
 
 
@@ -193,6 +205,6 @@ def test_the_paper_presets_follow_the_paper():
 def test_every_key_is_documented():
     page = (PROJECT / "docs/params.md").read_text(encoding="utf-8")
     sections = [schema.Data, schema.Model, schema.Variant, schema.Training, schema.Search]
-    for section in (*sections, schema.Reseed, schema.Statistics, Space):
+    for section in (*sections, schema.Augmentation, schema.Reseed, schema.Statistics, Space):
         for key in section.model_fields:
             assert f"`{key}`" in page

@@ -53,7 +53,9 @@ class Classifier:
     @torch.no_grad()
     def of_pixels(self, pixels: np.ndarray) -> Tensor:
         """The probabilities for resized images: uint8 `[images, image_size, image_size, 3]`."""
-        return self._passes.logits(torch.tensor(pixels), self._passes.eval_part).softmax(1).cpu()
+        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):  # as a run is scored
+            logits = self._passes.logits(torch.tensor(pixels), self._passes.eval_part)
+        return logits.softmax(1).cpu()
 
 
 def load_classifier(

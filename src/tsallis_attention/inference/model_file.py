@@ -37,6 +37,7 @@ class Preprocessing(BaseModel, frozen=True):
 
 class About(BaseModel, frozen=True):
     run: str  # the key of the run that made the weights
+    data: str | None = None  # the fingerprint of its packed images
     architecture: Architecture | OwnModel
     qk_norm: bool = False
     dropout: float = 0.0  # a user's factory may lay its modules out by this
@@ -52,6 +53,7 @@ def write_model(
     settings = record.settings
     about = About(
         run=run_key(settings, record.origin),
+        data=record.origin.data,
         architecture=settings.architecture,
         qk_norm=settings.hyperparameters.qk_norm,
         dropout=settings.hyperparameters.dropout,

@@ -1,9 +1,10 @@
 """The `reseed` stage: train one arm's final settings on fresh seeds."""
 
+from tsallis_attention.inference.model_file import write_model
 from tsallis_attention.pipeline.harness.files import read_json, write_csv
 from tsallis_attention.pipeline.harness.layout import CURVES, RECORDS, SEEDS, WEIGHTS, Arm
 from tsallis_attention.pipeline.params.schema import Params
-from tsallis_attention.pipeline.runs.outputs import write_model, write_records
+from tsallis_attention.pipeline.runs.outputs import write_records
 from tsallis_attention.pipeline.runs.runner import Runner
 from tsallis_attention.pipeline.tables import CURVE_COLUMNS, SEED_COLUMNS, curve_rows, seed_row
 from tsallis_attention.training.record import RunRecord

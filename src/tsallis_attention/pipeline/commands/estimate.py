@@ -3,15 +3,18 @@
 import math
 from datetime import timedelta
 from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import rich
 from rich.box import SIMPLE_HEAD
 from rich.filesize import decimal
 from rich.table import Table
 
-from tsallis_attention.pipeline.fetch import SOURCES
+from tsallis_attention.pipeline.fetch import sources
 from tsallis_attention.pipeline.harness.errors import StudyError
 from tsallis_attention.pipeline.harness.layout import Arm
+from tsallis_attention.pipeline.params.data import Data
 from tsallis_attention.pipeline.params.load import load_params
 from tsallis_attention.pipeline.params.schema import Params
 from tsallis_attention.pipeline.params.space import largest
@@ -29,10 +32,9 @@ def main() -> None:
     training, size = params.training, params.data.image_size
     device = chosen_device() or "auto"
     numerics = tasks.numerics_here(device, training.precision, training.compile, training.threads)
-    counts = SOURCES[params.data.source].counts()
-    held_out = round(params.data.holdout * counts.train)
-    fitted, selecting = counts.train - held_out, held_out or counts.score
-    image_bytes = (counts.train + counts.score) * size**2 * 3
+    counts, classes = _counts(params.data)
+    fitted, selecting = counts["train"], counts["select"] or counts["score"]
+    image_bytes = sum(counts.values()) * size**2 * 3
     gpus = tasks.gpu_bytes() if numerics.device == "cuda" else []
     epochs = (min(training.patience + 1, training.max_epochs), training.max_epochs)
 
@@ -45,8 +47,8 @@ def main() -> None:
         values = Hyperparameters(**{k: largest(v) for k, v in params.whole_space(arm).items()})
         settings = run_settings(params, arm, values, numerics, seed=0)
         try:
-            with tasks.memory_faults():
-                cost = measure(settings, size, counts.classes)
+            with tasks.training_faults():
+                cost = measure(settings, size, classes)
         except OutOfMemory as error:
             message = f"{arm.name} does not fit in memory at batch size {values.batch_size}"
             raise StudyError(f"{message} ({error})") from None
@@ -67,6 +69,23 @@ def main() -> None:
         f"epochs. Stored runs and pruning take less.\nThe images take {decimal(image_bytes)} more, "
         "and each worker its own copy of PyTorch."
     )
+
+
+def _counts(data: Data) -> tuple[dict[str, int], int]:
+    """About how many images each split will have, and the classes. Nothing is downloaded."""
+    if data.is_named:
+        train, score, classes = sources.NAMED[data.source].counts
+        counts = {"train": train, "score": score}
+    else:
+        with TemporaryDirectory(dir=".", prefix=".unpacked-") as scratch:
+            source = sources.load(data, Path(scratch))
+        counts = {name: len(samples) for name, samples in source.splits.items()}
+        classes = len(source.classes)
+    for name, share in (("score", data.score_share), ("select", data.holdout)):
+        if name not in counts:
+            counts[name] = round(share * counts["train"])
+            counts["train"] -= counts[name]
+    return counts, classes
 
 
 def _rounds(params: Params, arm: Arm, lanes: int) -> int:

@@ -8,12 +8,13 @@ from zipfile import BadZipFile
 from pydantic import TypeAdapter, ValidationError
 from safetensors import SafetensorError
 
+from tsallis_attention.inference.model_file import read_model
 from tsallis_attention.pipeline.harness import layout
 from tsallis_attention.pipeline.harness.errors import StudyError
 from tsallis_attention.pipeline.harness.lock import study_lock
 from tsallis_attention.pipeline.runs import store
 from tsallis_attention.pipeline.runs.job import Outcome
-from tsallis_attention.pipeline.runs.outputs import read_model, read_records
+from tsallis_attention.pipeline.runs.outputs import read_records
 from tsallis_attention.training.identity import code_fingerprint, run_key
 from tsallis_attention.training.packed import MANIFEST, PackedData
 from tsallis_attention.training.record import RunRecord
@@ -70,7 +71,8 @@ def _read(file: Path) -> Iterator[Outcome]:
         yield Outcome(record, store.read_weights(arrays) if arrays.exists() else {})
         return
     model = file.with_name(layout.WEIGHTS)
-    best, weights = read_model(model) if model.exists() else (None, {})
+    about, weights = read_model(model) if model.exists() else (None, {})
+    best = about and about.run
     for record in map(_checked, read_records(file)):
         yield Outcome(record, weights if run_key(record.settings, record.origin) == best else {})
 

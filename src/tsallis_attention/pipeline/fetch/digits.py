@@ -1,25 +1,23 @@
 """The 1,797 handwritten digits that come with scikit-learn (Alpaydin and Kaynak, UCI)."""
 
-from PIL import Image
-
-from tsallis_attention.pipeline.fetch.source import Counts, Sample, Source, split_off
+from tsallis_attention.pipeline.fetch.source import Counts, Sample, Source
+from tsallis_attention.pipeline.fetch.splitting import split_off
 
 SCORING_SHARE = 0.25
 BRIGHTEST = 16
 
 
-def counts() -> Counts:
-    train, score, classes = load()
-    return Counts(len(train), len(score), len(classes))
+class Digits:
+    counts = Counts(train=1347, score=450, classes=10)
 
+    def load(self) -> Source:
+        from sklearn.datasets import load_digits  # takes a second, which other sources need not pay
 
-def load() -> Source:
-    from sklearn.datasets import load_digits  # takes a second, which other sources need not pay
-
-    digits = load_digits()
-    pixels = (digits.images * 255 / BRIGHTEST).round().astype("uint8")
-    samples = [
-        Sample(str(index), Image.fromarray(image), int(label))
-        for index, (image, label) in enumerate(zip(pixels, digits.target, strict=True))
-    ]
-    return Source(*split_off(samples, SCORING_SHARE), [str(name) for name in digits.target_names])
+        digits = load_digits()
+        pixels = (digits.images * 255 / BRIGHTEST).round().astype("uint8")
+        samples = [
+            Sample(str(index), image, int(label))
+            for index, (image, label) in enumerate(zip(pixels, digits.target, strict=True))
+        ]
+        train, score = split_off(samples, SCORING_SHARE)
+        return Source({"train": train, "score": score}, [str(n) for n in digits.target_names])

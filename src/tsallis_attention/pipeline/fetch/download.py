@@ -14,6 +14,7 @@ from filelock import FileLock
 from platformdirs import user_cache_path
 
 from tsallis_attention.pipeline.harness.errors import StudyError
+from tsallis_attention.pipeline.harness.layout import study_folder
 
 STALL_SECONDS = 30
 
@@ -27,7 +28,7 @@ class Archive(NamedTuple):
 def data_dir() -> Path:
     if chosen := os.environ.get("TSALLIS_DATA_DIR"):
         # A relative path means the same folder in a queued experiment as in the study.
-        return Path(os.environ.get("DVC_ROOT", ".")).resolve() / Path(chosen).expanduser()
+        return study_folder() / Path(chosen).expanduser()
     return user_cache_path("tsallis-attention")
 
 

@@ -1,52 +1,65 @@
-"""Imagenette2-160: ten classes of ImageNet, assembled by Jeremy Howard (fast.ai)."""
+"""Imagenette and Imagewoof: ten classes of ImageNet each, assembled by Jeremy Howard (fast.ai)."""
 
-from pathlib import Path
+from dataclasses import dataclass
 
 from tsallis_attention.pipeline.fetch.download import Archive, unpacked
-from tsallis_attention.pipeline.fetch.source import Counts, Sample, Samples, Source
+from tsallis_attention.pipeline.fetch.source import Counts, Sample, Source
 from tsallis_attention.pipeline.harness.errors import StudyError
 
-ARCHIVE = Archive(
-    url="https://s3.amazonaws.com/fast-ai-imageclas/imagenette2-160.tgz",
-    md5="e793b78cc4c9e9a4ccc0c1155377a412",
-    folder="imagenette2-160",
-)
+HOST = "https://s3.amazonaws.com/fast-ai-imageclas"
 
-# By WordNet id: the class's name, and its number of images in each split.
-CLASSES = {
-    "n01440764": ("tench", {"train": 963, "val": 387}),
-    "n02102040": ("English springer", {"train": 955, "val": 395}),
-    "n02979186": ("cassette player", {"train": 993, "val": 357}),
-    "n03000684": ("chain saw", {"train": 858, "val": 386}),
-    "n03028079": ("church", {"train": 941, "val": 409}),
-    "n03394916": ("French horn", {"train": 956, "val": 394}),
-    "n03417042": ("garbage truck", {"train": 961, "val": 389}),
-    "n03425413": ("gas pump", {"train": 931, "val": 419}),
-    "n03445777": ("golf ball", {"train": 951, "val": 399}),
-    "n03888257": ("parachute", {"train": 960, "val": 390}),
+# By WordNet id, which names a class's folder.
+IMAGENETTE = {
+    "n01440764": "tench",
+    "n02102040": "English springer",
+    "n02979186": "cassette player",
+    "n03000684": "chain saw",
+    "n03028079": "church",
+    "n03394916": "French horn",
+    "n03417042": "garbage truck",
+    "n03425413": "gas pump",
+    "n03445777": "golf ball",
+    "n03888257": "parachute",
+}
+IMAGEWOOF = {
+    "n02086240": "Shih-Tzu",
+    "n02087394": "Rhodesian ridgeback",
+    "n02088364": "beagle",
+    "n02089973": "English foxhound",
+    "n02093754": "Border terrier",
+    "n02096294": "Australian terrier",
+    "n02099601": "golden retriever",
+    "n02105641": "Old English sheepdog",
+    "n02111889": "Samoyed",
+    "n02115641": "dingo",
 }
 
 
-def counts() -> Counts:
-    """Known without the download."""
-    train, score = (sum(sizes[s] for _, sizes in CLASSES.values()) for s in ("train", "val"))
-    return Counts(train, score, len(CLASSES))
+@dataclass(frozen=True)
+class Subset:
+    archive: Archive
+    classes: dict[str, str]
+    counts: Counts
+
+    def load(self) -> Source:
+        root, splits = unpacked(self.archive), {}
+        for split, folder in {"train": root / "train", "score": root / "val"}.items():
+            splits[split] = samples = [
+                Sample(name, str(folder / wordnet_id / name), label)
+                for label, wordnet_id in enumerate(self.classes)
+                for name in sorted(file.name for file in (folder / wordnet_id).glob("[!.]*.JPEG"))
+            ]
+            if len(samples) != (expected := getattr(self.counts, split)):
+                raise StudyError(
+                    f"{folder} holds {len(samples):,} images, and should hold {expected:,}. "
+                    f"Remove {root} to fetch it afresh."
+                )
+        return Source(splits, list(self.classes.values()))
 
 
-def load() -> Source:
-    root = unpacked(ARCHIVE)
-    return Source(_list(root, "train"), _list(root, "val"), [name for name, _ in CLASSES.values()])
+def imagenette(folder: str, md5: str) -> Subset:
+    return Subset(Archive(f"{HOST}/{folder}.tgz", md5, folder), IMAGENETTE, Counts(9469, 3925, 10))
 
 
-def _list(root: Path, split: str) -> Samples:
-    samples = []
-    for label, (wordnet_id, (_, sizes)) in enumerate(CLASSES.items()):
-        folder = root / split / wordnet_id
-        names = sorted(file.name for file in folder.glob("[!.]*.JPEG"))
-        if len(names) != sizes[split]:
-            raise StudyError(
-                f"{folder} holds {len(names)} images, and Imagenette has {sizes[split]} there. "
-                f"Remove {root} to fetch it afresh."
-            )
-        samples += [Sample(name, folder / name, label) for name in names]
-    return samples
+def imagewoof(folder: str, md5: str) -> Subset:
+    return Subset(Archive(f"{HOST}/{folder}.tgz", md5, folder), IMAGEWOOF, Counts(9025, 3929, 10))

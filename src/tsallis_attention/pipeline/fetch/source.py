@@ -1,26 +1,28 @@
 """Labelled images before they are decoded."""
 
-import hashlib
-from collections import defaultdict
-from pathlib import Path
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from PIL import Image
+from tsallis_attention.images.decode import Picture
+
+MAX_IMAGES = 2_000_000
+MAX_NAMED = 8
 
 
 class Sample(NamedTuple):
-    name: str  # unique within its source, and the same on every machine
-    picture: Path | Image.Image
+    name: str  # within its source, and the same on every machine
+    picture: Picture
     label: int
+    image: int | None = None  # once decoded, a number that only samples with equal pixels share
 
 
 Samples = list[Sample]
 
 
 class Source(NamedTuple):
-    train: Samples
-    score: Samples
+    splits: dict[str, Samples]  # `train`, and whichever of `select` and `score` the source has
     classes: list[str]
+    notes: Sequence[str] = ()  # what the user should know, such as files that were left out
 
 
 class Counts(NamedTuple):
@@ -29,16 +31,7 @@ class Counts(NamedTuple):
     classes: int
 
 
-def split_off(samples: Samples, share: float) -> tuple[Samples, Samples]:
-    """Return the rest, and `share` of each class.
-
-    Samples are drawn by a hash of their names, which no library's next version can change.
-    """
-    by_class = defaultdict(list)
-    for sample in samples:
-        by_class[sample.label].append(sample.name)
-    taken = set()
-    for names in by_class.values():
-        names.sort(key=lambda name: hashlib.sha256(name.encode()).digest())
-        taken.update(names[: round(share * len(names))])
-    return [s for s in samples if s.name not in taken], [s for s in samples if s.name in taken]
+def some(names: Sequence[str]) -> str:
+    """The first few, for a message."""
+    more = f" and {len(names) - MAX_NAMED:,} more" if len(names) > MAX_NAMED else ""
+    return ", ".join(names[:MAX_NAMED]) + more

@@ -8,6 +8,7 @@ from importlib import import_module
 from tsallis_attention.pipeline.harness.errors import StudyError, reported
 from tsallis_attention.pipeline.harness.guard import InputGuard
 from tsallis_attention.pipeline.harness.lock import study_lock
+from tsallis_attention.pipeline.harness.watched import KINDS
 from tsallis_attention.pipeline.params.load import read_tree, validate
 from tsallis_attention.pipeline.params.schema import Params
 
@@ -18,7 +19,8 @@ def run_stage(arguments: list[str]) -> None:
     Under DVC the part after `@` comes from DVC_STAGE, so that no name passes through a shell.
     """
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(line_buffering=True)  # keep a batch job's log current
+        # Keep a batch job's log current, whatever its encoding makes of a user's names.
+        sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")
     with reported(), study_lock():
         tree = read_tree()
         params = validate(tree)
@@ -35,7 +37,8 @@ def _matrix_item(params: Params, stage: str, target: str) -> dict[str, str]:
         return {}
     arms = {arm.name: arm._asdict() for arm in params.arms}
     models = {model: {"model": model} for model in params.models}
-    items = {"optimize": arms, "settle": models, "reseed": arms}.get(stage, {})
+    kinds = {kind: {"kind": kind} for kind in KINDS}
+    items = {"scan": kinds, "optimize": arms, "settle": models, "reseed": arms}.get(stage, {})
     if target not in items:
         raise StudyError(f"there is no stage {stage}@{target}: `dvc stage list` names them")
     return items[target]

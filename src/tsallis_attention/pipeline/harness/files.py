@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -37,3 +38,8 @@ def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Mapping[str, An
         writer = csv.DictWriter(file, columns, extrasaction="ignore", lineterminator="\n")
         writer.writeheader()
         writer.writerows(rows)
+
+
+def inert(text: str) -> str:
+    """A user's text as a CSV cell that a spreadsheet will not run as a formula."""
+    return f"'{text}" if re.match(r"[=@\t\r]|[-+](?![\d.]+$)", text) else text

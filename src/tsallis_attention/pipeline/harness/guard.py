@@ -12,7 +12,7 @@ from typing import Any
 import yaml
 
 from tsallis_attention.pipeline.harness.errors import StudyError
-from tsallis_attention.pipeline.harness.layout import PARAMS, PIPELINE
+from tsallis_attention.pipeline.harness.layout import PARAMS, PIPELINE, WATCHED
 from tsallis_attention.pipeline.params.load import read_tree
 
 
@@ -21,8 +21,11 @@ class InputGuard:
 
     def __init__(self, stage: str, item: Mapping[str, str], params_tree: dict[str, Any]) -> None:
         definition = yaml.safe_load(PIPELINE.read_bytes())["stages"][stage]
-        self._deps = [Path(_fill(dep, item)) for dep in definition["deps"]]
-        self._keys = [_fill(key, item) for key in definition["params"]]
+        definition = definition.get("do", definition)
+        self._deps = [Path(_fill(dep, item)) for dep in definition.get("deps", [])]
+        # A stage renews its stamp itself, from what it read.
+        self._deps = [dep for dep in self._deps if dep.parent != WATCHED]
+        self._keys = [_fill(key, item) for key in definition.get("params", [])]
         self._before = self._state(params_tree)
 
     def check(self) -> None:

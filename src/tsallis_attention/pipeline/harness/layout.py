@@ -7,6 +7,9 @@ from typing import NamedTuple
 PIPELINE = Path("dvc.yaml")
 PARAMS = Path("params.yaml")
 PACKED = Path("data/packed")
+FILES = PACKED / "files.csv"
+NOTES = PACKED / "notes.json"
+WATCHED = Path("data/watched")
 SEARCHES = Path("data/optimize")
 SETTINGS = Path("data/settings")
 RESEEDS = Path("data/reseed")
@@ -46,9 +49,11 @@ class Arm(NamedTuple):
         return RESEEDS / self.model / self.variant
 
 
-def work_folder() -> Path:
-    """Holds the run store and the lock. DVC does not know of it, so never deletes it.
+def study_folder() -> Path:
+    """A queued experiment runs in a throwaway copy, where DVC_ROOT names the study it came from."""
+    return Path(os.environ.get("DVC_ROOT", ".")).resolve()
 
-    A queued experiment runs in a throwaway copy, where DVC_ROOT names the study that it came from.
-    """
-    return Path(os.environ.get("DVC_ROOT", ".")).resolve() / ".runs"
+
+def work_folder() -> Path:
+    """Holds the run store and the lock. DVC does not know of it, so never deletes it."""
+    return study_folder() / ".runs"

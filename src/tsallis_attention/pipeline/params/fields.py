@@ -4,7 +4,7 @@ import re
 from difflib import get_close_matches
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 
 
 class KeyedError(ValueError):
@@ -61,5 +61,6 @@ def _plain_name(name: Any) -> Any:
 AnyCase = BeforeValidator(lambda word: word.lower() if isinstance(word, str) else word)
 MayBeBare = BeforeValidator(_empty_if_bare)
 Integer = Annotated[int, BeforeValidator(_not_boolean)]
+Count = Annotated[Integer, Field(ge=1)]
 Real = Annotated[float, BeforeValidator(_not_boolean)]
 Name = Annotated[str, BeforeValidator(_plain_name)]

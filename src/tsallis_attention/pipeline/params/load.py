@@ -22,7 +22,9 @@ def read_tree(path: Path = PARAMS) -> Any:
     try:
         return YAML(typ="safe").load(path.read_bytes())
     except FileNotFoundError:
-        raise StudyError(f"there is no {path} here: run this in the study's folder") from None
+        raise StudyError(
+            f"there is no {path} here: run this in the study's folder (`tsallis init` makes one)"
+        ) from None
     except MarkedYAMLError as error:
         line = error.problem_mark.line + 1
         raise StudyError(f"{path}, line {line}: {_one_line(error.problem)}") from None
@@ -34,7 +36,12 @@ def validate(tree: Any) -> Params:
     try:
         return Params.model_validate(tree)
     except ValidationError as failure:
-        fault = failure.errors()[0]
+        raise StudyError(f"{PARAMS}: {explain(failure)}") from None
+
+
+def explain(failure: ValidationError) -> str:
+    """The first fault, after its key."""
+    fault = failure.errors()[0]
     # Pydantic marks the parts of a location that are not keys with brackets.
     keys = [str(part) for part in fault["loc"] if not str(part).startswith("[")]
     if cause := fault.get("ctx", {}).get("error"):
@@ -45,7 +52,7 @@ def validate(tree: Any) -> Params:
     else:
         message = fault["msg"].removeprefix("Input ").split(", unable to")[0]
         message = f"{message.replace(' after validation, not 0', '')}, not {fault['input']!r}"
-    raise StudyError(_one_line(f"{PARAMS}: {'.'.join(keys) or 'the file'}: {message}"))
+    return _one_line(f"{'.'.join(keys) or 'the file'}: {message}")
 
 
 def _one_line(text: object) -> str:

@@ -4,18 +4,19 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from tsallis_attention.models.architecture import Architecture, Stem
 from tsallis_attention.pipeline.harness.layout import Arm
+from tsallis_attention.pipeline.params.data import Data
 from tsallis_attention.pipeline.params.fields import (
     AnyCase,
+    Count,
     Integer,
     KeyedError,
-    MayBeBare,
     Name,
     Real,
     Section,
     suggestion,
 )
+from tsallis_attention.pipeline.params.model import Model
 from tsallis_attention.pipeline.params.space import Dimensions, Space, searched
 from tsallis_attention.training.settings import Hyperparameters, Precision
 
@@ -23,39 +24,18 @@ MAX_RUNS = 10_000
 # Keys of summary.json that stand beside the models' names.
 RESERVED_NAMES = ("format", "protocol")
 
-Count = Annotated[Integer, Field(ge=1)]
 RunCount = Annotated[Count, Field(le=MAX_RUNS)]
-
-
-class Data(Section):
-    source: Annotated[Literal["digits", "imagenette"], AnyCase]
-    image_size: Annotated[Integer, Field(ge=8, le=512)]
-    holdout: Annotated[Real, Field(ge=0, lt=1)] = 0.1
-
-
-class Model(Section):
-    width: Annotated[Count, Field(le=4096)]
-    blocks: Annotated[Count, Field(le=128)]
-    heads: Count
-    stem: Annotated[Stem, AnyCase] = "pool"
-    arms: Annotated[dict[Name, Space], MayBeBare] = Field(default_factory=dict)
-
-    @property
-    def architecture(self) -> Architecture:
-        return Architecture(width=self.width, blocks=self.blocks, heads=self.heads, stem=self.stem)
-
-    @model_validator(mode="after")
-    def _can_be_built(self) -> Self:
-        try:
-            _ = self.architecture
-        except ValueError as error:
-            raise KeyedError(*str(error).split(" ", 1)) from error
-        return self
 
 
 class Variant(Section):
     inherits: Name | None = None
     space: Space = Field(default_factory=Space)
+
+
+class Augmentation(Section):
+    flip: bool = False
+    crop: Annotated[Real, Field(ge=0, le=0.5)] = 0.0
+    mixup: Annotated[Real, Field(ge=0, le=100)] = 0.0
 
 
 class Training(Section):
@@ -65,6 +45,7 @@ class Training(Section):
     precision: Annotated[Literal["auto", Precision], AnyCase] = "auto"
     compile: bool = False
     threads: Annotated[Count, Field(le=1024)] = 1
+    augmentation: Augmentation = Field(default_factory=Augmentation)
 
 
 class Search(Section):
@@ -85,6 +66,8 @@ class Statistics(Section):
     reference: Name = "baseline"
     pairs: list[tuple[Name, Name]] = Field(default_factory=list)
     alpha: Annotated[Real, Field(gt=0, lt=1)] = 0.05
+    gain: Annotated[Real, Field(gt=0, lt=1)] = 0.01
+    power: Annotated[Real, Field(ge=0.5, lt=1)] = 0.8
 
 
 class Params(Section):
@@ -187,6 +170,12 @@ class Params(Section):
         for name in ("lr", "batch_size"):
             if name not in space:
                 raise KeyedError(f"search.space.{name}", f"is missing, and {arm.name} needs it")
+        if space.get("qk_norm") and not self.models[arm.model].is_hybrid:
+            raise KeyedError(
+                f"{own}.qk_norm",
+                f"works only on the hybrid, and {arm.model} is your own model: remove the variant, "
+                f"or set qk_norm to false under models.{arm.model}.arms.{arm.variant}",
+            )
         # Half a penalty would train without complaint, and answer some other question.
         penalty = ("tsallis_q", "entropy_target", "penalty_weight")
         if space.get("penalty_weight") != 0 and space.keys() & {*penalty, "reduction"}:

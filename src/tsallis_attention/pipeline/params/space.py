@@ -18,7 +18,7 @@ class Range(Section, Generic[T]):
     def _ordered(self) -> Self:
         low: Any = self.low
         high: Any = self.high
-        if isinstance(low, str):
+        if isinstance(low, str | bool):
             raise ValueError("has no order, so give a value or a list of choices")
         if low > high:
             raise KeyedError("low", f"{low} is above high, {high}")
@@ -62,6 +62,8 @@ class Space(Section):
     entropy_target: Setting[Annotated[Real, Field(ge=0, le=1)]] | None = None
     penalty_weight: Setting[Annotated[Real, Field(ge=0)]] | None = None
     reduction: Setting[Annotated[Literal["global", "layer", "head", "row"], AnyCase]] | None = None
+    label_smoothing: Setting[Annotated[Real, Field(ge=0, lt=1)]] | None = None
+    qk_norm: Setting[bool] | None = None
 
     def dimensions(self) -> Dimensions:
         return {name: _simplest(setting) for name, setting in self if setting is not None}

@@ -2,7 +2,7 @@
 # Every key is described in docs/params.md.
 
 data:
-  source: digits  # digits or imagenette
+  source: digits  # a data set's name, or your folder, archive or CSV: docs/own-data.md
   image_size: 16
   holdout: 0.1  # share of the training images that stops and tunes the runs
 
@@ -34,6 +34,7 @@ training:
   precision: auto  # or fp32, bf16, fp16
   compile: false
   threads: 1  # for each run; runs share the cores
+  augmentation: {flip: false, crop: 0, mixup: 0}  # for all arms; crop: 0.125 is usual
 
 search:
   trials: 4

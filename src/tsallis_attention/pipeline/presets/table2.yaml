@@ -2,7 +2,7 @@
 # Every key is described in docs/params.md.
 
 data:
-  source: imagenette  # digits or imagenette
+  source: imagenette  # a data set's name, or your folder, archive or CSV: docs/own-data.md
   image_size: 160
   holdout: 0  # 0 lets the scoring images stop and tune the runs, as the paper does
 
@@ -59,6 +59,7 @@ training:
   precision: auto  # or fp32, bf16, fp16
   compile: true
   threads: 1  # for each run; runs share the cores
+  augmentation: {flip: false, crop: 0, mixup: 0}  # for all arms; crop: 0.125 is usual
 
 search:
   trials: 100  # only for an arm that is given a range or choices; none is here

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable
 from functools import cached_property
 
+from tsallis_attention.pipeline import own_models
 from tsallis_attention.pipeline.harness.errors import StudyError
 from tsallis_attention.pipeline.harness.layout import PACKED, Arm
 from tsallis_attention.pipeline.params.schema import Params
@@ -14,6 +15,7 @@ from tsallis_attention.training.identity import code_fingerprint
 from tsallis_attention.training.packed import MANIFEST, PackedData
 from tsallis_attention.training.record import RunRecord
 from tsallis_attention.training.settings import (
+    Augmentation,
     DeviceKind,
     Hyperparameters,
     Numerics,
@@ -82,16 +84,12 @@ class Catalog:
         settings = run_settings(self.params, arm, values, self.platform.numerics, seed)
         return Job(f"{arm.name} trial {number}", settings, self.platform.origin, pruner=pruner)
 
+    def seed(self, arm: Arm, values: Hyperparameters, seed: int) -> Job:
+        settings = run_settings(self.params, arm, values, self.platform.numerics, seed)
+        return Job(f"{arm.name} seed {seed}", settings, self.platform.origin, keep_weights=True)
+
     def seeds(self, arm: Arm, values: Hyperparameters) -> list[Job]:
-        return [
-            Job(
-                f"{arm.name} seed {seed}",
-                run_settings(self.params, arm, values, self.platform.numerics, seed),
-                self.platform.origin,
-                keep_weights=True,
-            )
-            for seed in range(self.params.reseed.seeds)
-        ]
+        return [self.seed(arm, values, seed) for seed in range(self.params.reseed.seeds)]
 
     def find(self, job: Job) -> RunRecord | None:
         record = self.store.record(job.key)
@@ -115,11 +113,12 @@ def run_settings(
     params: Params, arm: Arm, values: Hyperparameters, numerics: Numerics, seed: int
 ) -> RunSettings:
     return RunSettings(
-        architecture=params.models[arm.model].architecture,
+        architecture=own_models.versioned(params, arm.model),
         hyperparameters=values,
         numerics=numerics,
         max_epochs=params.training.max_epochs,
         patience=params.training.patience,
         shannon_band=params.training.shannon_band,
         seed=seed,
+        augmentation=Augmentation(**dict(params.training.augmentation)),
     )

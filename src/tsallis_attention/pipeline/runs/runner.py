@@ -11,6 +11,8 @@ from threading import Lock
 from typing import Self
 
 import tsallis_attention
+from tsallis_attention.pipeline import own_models
+from tsallis_attention.pipeline.harness import watched
 from tsallis_attention.pipeline.harness.errors import StudyError
 from tsallis_attention.pipeline.harness.layout import PACKED, Arm, work_folder
 from tsallis_attention.pipeline.params.schema import Params
@@ -29,6 +31,7 @@ class Runner(Catalog):
 
     def __init__(self, params: Params, arm: Arm) -> None:
         super().__init__(params)
+        watched.record("models", own_models.stamp(params))
         self._arm = arm
         self._resources = ExitStack()
         self._failure: BaseException | None = None
@@ -71,6 +74,7 @@ class Runner(Catalog):
     @cached_property
     def _workers(self) -> Workers:
         code = _snapshot_code()
+        own_models.copy_code(self.params, self._arm.model, code.parent)
         workers: Workers
         if address := os.environ.get("TSALLIS_RAY_ADDRESS"):
             from tsallis_attention.pipeline.runs.workers.cluster import RayWorkers

@@ -4,6 +4,7 @@ import os
 
 import psutil
 
+from tsallis_attention.models.architecture import PAPER_MODELS, OwnModel
 from tsallis_attention.pipeline.harness.errors import StudyError
 from tsallis_attention.pipeline.harness.layout import Arm
 from tsallis_attention.pipeline.params.schema import Params
@@ -18,6 +19,8 @@ PROCESS_BYTES = 2**30
 def run_bytes(params: Params, arm: Arm, numerics: Numerics, image_bytes: int) -> int:
     """A generous guess at one run's memory on its device. Workers retire if it proves too low."""
     model, size = params.models[arm.model].architecture, params.data.image_size
+    if isinstance(model, OwnModel):
+        model = PAPER_MODELS["large"]  # its size is unknown until a worker builds it
     stem = 4 * size**2 * model.channels[1]
     blocks = 20 * model.blocks * model.tokens(size) * model.width
     activations = largest(params.whole_space(arm)["batch_size"]) * (stem + blocks)

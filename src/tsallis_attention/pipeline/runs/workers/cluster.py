@@ -44,11 +44,12 @@ class RayWorkers:
         # Ray takes some other addresses as an order to start a cluster, open to the network.
         if not re.fullmatch(r"auto|[^/\s]+:\d{1,5}", address):
             raise StudyError(f"TSALLIS_RAY_ADDRESS must be HOST:PORT or auto, not {address!r}")
+        modules = [str(each) for each in code.parent.iterdir()]  # a user's model lies beside it
         try:
             if address != "auto":  # Ray itself would go on knocking for many minutes
                 host, _, port = address.rpartition(":")
                 socket.create_connection((host.strip("[]"), int(port)), CONNECT_SECONDS).close()
-            ray.init(address, runtime_env={"py_modules": [str(code)]}, logging_level=logging.ERROR)
+            ray.init(address, runtime_env={"py_modules": modules}, logging_level=logging.ERROR)
         except (OSError, exceptions.AuthenticationError) as error:
             raise StudyError(f"cannot join the Ray cluster at {address}: {error}") from None
         files = {file.name: np.asarray(np.memmap(file, mode="r")) for file in PACKED.glob("[!.]*")}

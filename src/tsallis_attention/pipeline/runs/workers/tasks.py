@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from tsallis_attention.models.architecture import UnusableModel
 from tsallis_attention.pipeline.harness.errors import StudyError
 from tsallis_attention.pipeline.runs.job import Job, Outcome, OutOfMemory, Platform
 from tsallis_attention.pipeline.runs.workers import OnEpoch
@@ -46,16 +47,18 @@ def execute(data: PackedData, job: Job, gpu: int, checkpoint: Path, on_epoch: On
     def should_prune(epochs: Sequence[Epoch]) -> bool:
         return bool(epochs) and job.pruner is not None and job.pruner.stops_at(epochs) is not None
 
-    with memory_faults():
+    with training_faults():
         run = train(job.settings, data, checkpoint, on_epoch, should_prune)
     return Outcome(run.record, run.weights if job.keep_weights else {})
 
 
 @contextmanager
-def memory_faults() -> Iterator[None]:
-    """Raise OutOfMemory for each of the ways in which torch says so."""
+def training_faults() -> Iterator[None]:
+    """Raise OutOfMemory for each of the ways in which torch says so, and name a model's fault."""
     try:
         yield
+    except UnusableModel as error:
+        raise StudyError(f"params.yaml: models: {error}") from None
     except (MemoryError, RuntimeError) as error:
         typed = isinstance(error, MemoryError | torch.OutOfMemoryError)
         if typed or any(sign in str(error) for sign in OUT_OF_MEMORY_SIGNS):
