@@ -1,5 +1,7 @@
 """The `tsallis` command. It only dispatches, and imports a command's code when that is run."""
 
+import os
+import sys
 from importlib import import_module
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -19,9 +21,86 @@ runs = typer.Typer(help="Move and free the study's training runs.", no_args_is_h
 app.add_typer(runs, name="runs")
 
 
+# The others work on a study's runs, so they must see the code that its stages see.
+ANYWHERE = ("init", "refresh", "predict")
+
+
 def _run(command: str, *arguments: Any) -> None:
+    if command not in ANYWHERE:
+        _switch_to_the_studys_code()
     with reported():
         import_module(f"tsallis_attention.pipeline.commands.{command}").main(*arguments)
+
+
+def _switch_to_the_studys_code() -> None:
+    own = Path("src", "tsallis_attention", "cli.py").resolve()
+    if own.exists() and Path("dvc.yaml").exists() and own != Path(__file__).resolve():
+        path = filter(None, [str(own.parents[1]), os.environ.get("PYTHONPATH")])
+        command = [sys.executable, "-P", "-m", "tsallis_attention", *sys.argv[1:]]
+        os.execve(sys.executable, command, os.environ | {"PYTHONPATH": os.pathsep.join(path)})
+
+
+@app.command()
+def init(
+    folder: Annotated[Path, typer.Argument(help="Where to make it.")],
+    preset: Annotated[
+        str | None, typer.Option(help="By default `laptop` with --data, else `demo`.")
+    ] = None,
+    data: Annotated[
+        str | None, typer.Option(help="Class folders, a zip or tar, a CSV, or a data set's name.")
+    ] = None,
+    label_column: Annotated[
+        str | None, typer.Option(help="For a CSV where more than one could be it.")
+    ] = None,
+) -> None:
+    """Make a study: a git and DVC repository with its own copy of the code."""
+    _run("init", folder, preset, data, label_column)
+
+
+@app.command()
+def refresh(
+    replace: Annotated[
+        bool, typer.Option("--replace", help="Where your edits clash, keep them as *.bak.")
+    ] = False,
+) -> None:
+    """Update the study's copy of the code to the installed version, keeping your edits."""
+    _run("refresh", replace)
+
+
+@app.command()
+def train(
+    model: Annotated[str | None, typer.Option(help="By default the first in params.yaml.")] = None,
+    variant: Annotated[str | None, typer.Option(help="By default `tsallis`.")] = None,
+    assignments: Annotated[
+        list[str] | None, typer.Option("--set", "-S", metavar="KEY=VALUE", help="Such as lr=1e-3.")
+    ] = None,
+    epochs: Annotated[int | None, typer.Option(min=1, help="In place of max_epochs.")] = None,
+    seed: Annotated[int, typer.Option(min=0, max=2**31)] = 0,
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="The model file.")] = None,
+    force: Annotated[bool, typer.Option("--force", help="Overwrite the model file.")] = False,
+) -> None:
+    """Train one setting on the study's data, and save the model."""
+    _run("train", model, variant, assignments or [], epochs, seed, output, force)
+
+
+@app.command()
+def predict(
+    model: Annotated[Path, typer.Argument(help="A .safetensors file from `train` or `reseed`.")],
+    images: Annotated[list[Path] | None, typer.Argument(help="Files and folders.")] = None,
+    split: Annotated[
+        Literal["train", "select", "score"] | None,
+        typer.Option(help="Classify this split of the study instead."),
+    ] = None,
+    top: Annotated[int, typer.Option(min=1, help="How many classes to give an image.")] = 1,
+    as_csv: Annotated[bool, typer.Option("--csv", help="Print CSV, not a table.")] = False,
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="Write CSV here.")] = None,
+    device: Annotated[Literal["auto", "cpu", "cuda", "mps"], typer.Option()] = "auto",
+    trust_code: Annotated[
+        bool, typer.Option("--trust-code", help="Run the factory that the model file names.")
+    ] = False,
+) -> None:
+    """Give the labels and probabilities of images."""
+    _run("predict", model, images or [], split, top, as_csv, output, device, trust_code)
 
 
 @app.command()
