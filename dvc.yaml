@@ -129,6 +129,7 @@ stages:
       - reseed
       - statistics
     deps:
+      - data/packed
       - data/optimize
       - data/reseed
       - src/stage.py
@@ -139,6 +140,7 @@ stages:
       - src/tsallis_attention/pipeline/harness
       - src/tsallis_attention/pipeline/params
       - src/tsallis_attention/pipeline/runs
+      - src/tsallis_attention/pipeline/findings.py
       - src/tsallis_attention/pipeline/study_file.py
       - src/tsallis_attention/pipeline/tables.py
       - src/tsallis_attention/pipeline/statistics
@@ -150,6 +152,41 @@ stages:
       - metrics/curves.csv: { cache: false }
       - metrics/search.csv: { cache: false }
       - data/Architectures_optimization.db
+
+  report:
+    desc: Write one HTML page with the verdict, a LaTeX table and vector figures.
+    cmd: python src/stage.py report
+    params:
+      - data
+      - models
+      - variants
+      - training
+      - search
+      - reseed
+      - statistics
+    deps:
+      - data/packed
+      - data/optimize
+      - data/reseed
+      - metrics/summary.json
+      - metrics/search.csv
+      - src/stage.py
+      - src/tsallis_attention/__init__.py
+      - src/tsallis_attention/images
+      - src/tsallis_attention/inference
+      - src/tsallis_attention/penalty
+      - src/tsallis_attention/models
+      - src/tsallis_attention/training
+      - src/tsallis_attention/pipeline/__init__.py
+      - src/tsallis_attention/pipeline/harness
+      - src/tsallis_attention/pipeline/params
+      - src/tsallis_attention/pipeline/presets
+      - src/tsallis_attention/pipeline/runs
+      - src/tsallis_attention/pipeline/findings.py
+      - src/tsallis_attention/pipeline/tables.py
+      - src/tsallis_attention/pipeline/report
+    outs:
+      - report
 
 plots:
   - seeds:

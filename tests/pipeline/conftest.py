@@ -71,7 +71,7 @@ class PretendWorkers:
             best_epoch=best and best.epoch,
             select_accuracy=best and best.select_accuracy,
             accuracy=best and 1 - best.select_accuracy,  # ranks the runs the other way round
-            predictions=[],
+            predictions=[0] * len(PackedData.open(PACKED).score.labels) if best else [],
             epochs=epochs,
         )
         self.trained.append(record)

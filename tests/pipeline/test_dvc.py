@@ -73,7 +73,8 @@ def test_each_stage_imports_only_its_declared_deps(finished):
     for stage, file in imports:
         deps = [dep["path"] for dep in stages[stage]["deps"]]
         assert any(Path(PACKAGE, file).is_relative_to(dep) for dep in deps), (stage, file)
-        assert stage in TRAINING or not file.startswith("penalty/"), "a cheap stage imports torch"
+        needs_torch = stage in TRAINING or stage == "report"  # for its attention maps
+        assert needs_torch or not file.startswith("penalty/"), "a cheap stage imports torch"
 
 
 def test_costly_stages_have_only_cached_outputs(finished):
@@ -104,6 +105,8 @@ def test_the_outputs(finished):
     assert sum(small["tsallis"]["importance"].values()) == pytest.approx(1)
     assert "difference" not in small["baseline"]
     assert "chose nothing" in finished.read("metrics/table2.md")
+    assert small["tsallis"]["verdict"] in finished.read("report/index.html")
+    assert (finished.folder / "report/figures/attention_large.pdf").exists()
 
     trials = finished.read("data/optimize/small/tsallis/runs.jsonl").splitlines()
     assert not {json.loads(line)["settings"]["seed"] for line in trials} & set(seeds.seed)
@@ -145,20 +148,23 @@ def test_editing_the_penalty_reruns_only_its_arms(study):
 def test_editing_one_model_reruns_only_its_arms(study):
     study.set({"models.large.heads": 4})
     own = {stage for stage in TRAINING if "large" in stage}
-    assert study.stale_stages() == own | {"settle@large", "statistics"}
+    assert study.stale_stages() == own | {"settle@large", "statistics", "report"}
 
 
 def test_editing_the_statistics_or_the_commands_reruns_no_training(study):
     study.set({"statistics.alpha": 0.01})
     for module in ("pipeline/statistics/paired.py", "cli.py", "pipeline/commands/gc.py"):
         study.append(module, "EDITED = True\n")
-    assert stages_run(study.dvc("repro")) == {"statistics"}
-    assert "99% interval" in study.read("metrics/table2.md")
+    assert stages_run(study.dvc("repro")) == {"statistics", "report"}
+    assert "99% t interval" in study.read("metrics/table2.md")
+    assert "99% interval" in study.read("report/index.html")
+    study.append("pipeline/report/templates/page.css", "/* edited */\n")
+    assert study.stale_stages() == {"report"}
 
 
 def test_editing_the_trainer_reruns_all_training_but_a_comment_retrains_nothing(study):
     study.append("training/run.py", '"""A docstring."""\n# A comment.\n')
-    assert study.stale_stages() == TRAINING | {"statistics"}
+    assert study.stale_stages() == TRAINING | {"statistics", "report"}
     assert "trained 0 runs, reused 3" in study.stage("optimize@small-tsallis")
     study.append("training/run.py", "EDITED = True\n")
     assert "0 runs are in the store, and 20 are to do" in study.tsallis("status")
@@ -209,12 +215,13 @@ def test_metrics_diff_shows_a_tiny_p(study):
     diff = study.dvc("metrics", "diff", "main", "strong")
     assert re.search(r"small\.tsallis\.log10_p +\S+ +-8\.97", diff), diff
     assert re.search(r"small\.tsallis\.difference +\S+ +0\.3 ", diff)
-    assert "large" not in diff
+    # Holm's correction spans the models, and nothing else does.
+    assert set(re.findall(r"large\.\S+", diff)) <= {"large.tsallis.p_holm"}
 
 
 def test_exp_run_sets_a_param(study):
     output = study.dvc("exp", "run", "-S", "statistics.alpha=2e-5")
-    assert stages_run(output) == {"statistics"}
+    assert stages_run(output) == {"statistics", "report"}
     assert study.summary()["protocol"]["alpha"] == 2e-5
 
 

@@ -33,7 +33,7 @@ def run_stage(arguments: list[str]) -> None:
 
 
 def _matrix_item(params: Params, stage: str, target: str) -> dict[str, str]:
-    if stage in ("fetch", "statistics"):
+    if stage in ("fetch", "statistics", "report"):
         return {}
     arms = {arm.name: arm._asdict() for arm in params.arms}
     models = {model: {"model": model} for model in params.models}

@@ -5,13 +5,22 @@ from typing import Any
 import pandas as pd
 
 from tsallis_attention.pipeline.harness.files import write_csv, write_json, write_text
-from tsallis_attention.pipeline.harness.layout import DATABASE, METRICS, RECORDS, STUDY, TRIALS, Arm
+from tsallis_attention.pipeline.harness.layout import (
+    DATABASE,
+    METRICS,
+    PACKED,
+    RECORDS,
+    STUDY,
+    TRIALS,
+    Arm,
+)
 from tsallis_attention.pipeline.params.schema import Params
 from tsallis_attention.pipeline.runs.outputs import read_records
 from tsallis_attention.pipeline.statistics.summary import summarise
 from tsallis_attention.pipeline.statistics.table import markdown
 from tsallis_attention.pipeline.study_file import read_study, write_studies
 from tsallis_attention.pipeline.tables import CURVE_COLUMNS, SEED_COLUMNS, curve_rows, seed_row
+from tsallis_attention.training.packed import PackedData
 
 HISTORY_COLUMNS = ["model", "variant", "trial", "select_accuracy", "best_so_far", "status"]
 
@@ -21,7 +30,7 @@ def run(params: Params) -> None:
     records = {arm: read_records(arm.reseed_folder / RECORDS) for arm in params.arms}
     studies = {arm: read_study(arm.search_folder / STUDY) for arm in params.arms}
 
-    summary = summarise(params, records, studies)
+    summary = summarise(params, records, studies, PackedData.open(PACKED))
     table = markdown(params, summary, records)
     write_json(METRICS / "summary.json", summary)
     write_text(METRICS / "table2.md", table)

@@ -7,44 +7,76 @@ import optuna
 from optuna.importance import FanovaImportanceEvaluator, get_param_importances
 from optuna.trial import TrialState
 
+from tsallis_attention.pipeline.findings import Records
 from tsallis_attention.pipeline.harness.layout import Arm
 from tsallis_attention.pipeline.params.schema import Params
 from tsallis_attention.pipeline.runs.job import Platform
-from tsallis_attention.pipeline.statistics.paired import compare, describe
-from tsallis_attention.training.record import RunRecord
-
-Records = Mapping[Arm, list[RunRecord]]
+from tsallis_attention.pipeline.statistics.comparison import Scores, compare_arms
+from tsallis_attention.pipeline.statistics.controls import differ_only_in_penalty, find_controls
+from tsallis_attention.pipeline.statistics.holm import holm
+from tsallis_attention.pipeline.statistics.paired import describe
+from tsallis_attention.pipeline.statistics.verdict import judge
+from tsallis_attention.training.packed import PackedData
 
 
 def summarise(
-    params: Params, records: Records, studies: Mapping[Arm, optuna.Study]
+    params: Params, records: Records, studies: Mapping[Arm, optuna.Study], data: PackedData
 ) -> dict[str, Any]:
-    options = params.statistics
-    scores = {
-        arm: {run.settings.seed: run.accuracy for run in runs if run.accuracy is not None}
-        for arm, runs in records.items()
+    options, reference = params.statistics, params.statistics.reference
+    scores = {arm: Scores.of(runs, data.score.labels) for arm, runs in records.items()}
+    settings = {arm: runs[0].settings.hyperparameters for arm, runs in records.items()}
+    controls = find_controls(settings, reference)
+    # By arm, the arms that it has to beat.
+    rivals = {
+        arm: [Arm(arm.model, reference), *([controls[arm]] if arm in controls else [])]
+        for arm in params.arms
+        if arm.variant != reference
     }
-    summary: dict[str, Any] = {"protocol": _protocol(params, records)}
+    asked = [
+        (Arm(m, first), Arm(m, second)) for m in params.models for first, second in options.pairs
+    ]
+    pairs = dict.fromkeys([(arm, other) for arm in rivals for other in rivals[arm]] + asked)
+    tests = {
+        (arm, other): compare_arms(scores[arm], scores[other], options) for arm, other in pairs
+    }
+    _correct(tests)
+
+    summary: dict[str, Any] = {"protocol": _protocol(params, records, data)}
     for arm in params.arms:
-        entry = describe(scores[arm])
-        entry["seeds"] = len(scores[arm])
+        entry = describe(scores[arm].accuracy)
+        entry["seeds"] = len(scores[arm].accuracy)
         entry["diverged"] = sum(run.status == "diverged" for run in records[arm])
-        if arm.variant != options.reference:
-            entry |= compare(scores[arm], scores[Arm(arm.model, options.reference)], options.alpha)
-        for first, second in options.pairs:
-            if first == arm.variant:
-                versus = entry.setdefault("versus", {})
-                versus[second] = compare(scores[arm], scores[Arm(arm.model, second)], options.alpha)
+        if arm in rivals and arm not in controls.values():
+            against = {other.variant: tests[arm, other] for other in rivals[arm]}
+            seeds = {other.variant: len(scores[other].accuracy) for other in rivals[arm]}
+            entry |= judge(against, entry["seeds"], seeds, options.alpha)
+        if control := controls.get(arm):
+            entry["control"] = control.variant
+            entry["control_matches"] = differ_only_in_penalty(settings[control], settings[arm])
+        for (first, other), test in tests.items():
+            if first == arm and other.variant == reference:
+                entry |= test
+            if first == arm and (other.variant != reference or (arm, other) in asked):
+                entry.setdefault("versus", {})[other.variant] = test
         summary.setdefault(arm.model, {})[arm.variant] = entry | _search(studies[arm])
     return summary
 
 
-def _protocol(params: Params, records: Records) -> dict[str, Any]:
+def _correct(tests: Mapping[tuple[Arm, Arm], dict[str, Any]]) -> None:
+    """Holm's correction over the whole study. Two arms count once, whichever is named first."""
+    for key, adjusted_key in [("p_value", "p_holm"), ("resampled_p", "resampled_p_holm")]:
+        raw = {frozenset(pair): test[key] for pair, test in tests.items()}
+        adjusted = dict(zip(raw, holm(list(raw.values())), strict=True))
+        for pair, test in tests.items():
+            test[adjusted_key] = adjusted[frozenset(pair)]
+
+
+def _protocol(params: Params, records: Records, data: PackedData) -> dict[str, Any]:
     platforms = sorted({str(Platform.of(run)) for runs in records.values() for run in runs})
     return {
-        "data": params.data.source,
+        "data": params.data.name,
         "image_size": params.data.image_size,
-        "selected_on": "holdout" if params.data.holdout else "scoring split",
+        "selected_on": "scoring split" if data.selects_on_score else "holdout",
         "alpha": params.statistics.alpha,
         "platform": " and ".join(platforms),
         "platforms": len(platforms),

@@ -1,0 +1,35 @@
+"""Whether a variant helps, hurts or cannot be told from the arms that it has to beat."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from tsallis_attention.pipeline.findings import HOLM
+
+Tests = Mapping[str, Mapping[str, Any]]
+
+
+def judge(tests: Tests, seeds: int, rival_seeds: Mapping[str, int], alpha: float) -> dict[str, Any]:
+    """`tests` are by rival: the reference, and any control. Seeds are those with a score."""
+    doubt = _doubt(tests, alpha)
+    if doubt is None:
+        ahead = next(iter(tests.values()))["difference"] > 0
+        for rival, test in tests.items():
+            # The pairs leave out the winner's worst runs, which would flatter it.
+            if test["pairs"] < (rival_seeds[rival] if ahead else seeds):
+                doubt = (
+                    f"{'it' if ahead else rival} is ahead only on seeds where it did not diverge"
+                )
+    word = "inconclusive" if doubt else "helps" if ahead else "hurts"
+    return {"verdict": word, "verdict_reason": doubt}
+
+
+def _doubt(tests: Tests, alpha: float) -> str | None:
+    for rival, test in tests.items():
+        if test["resampled_p"] is None:
+            return f"against {rival}, {test.get('reason', 'there is one scoring image')}"
+    for key, when in [("resampled_p", ""), ("resampled_p_holm", f"{HOLM} ")]:
+        if unclear := [rival for rival, test in tests.items() if test[key] >= alpha]:
+            return f"{when}it cannot be told from {' or '.join(unclear)}"
+    if len({test["difference"] > 0 for test in tests.values()}) > 1:
+        return f"it lies between {' and '.join(tests)}"
+    return None
