@@ -61,7 +61,7 @@ def test_test_scores_and_val_selects():
 def test_a_class_may_be_called_train_and_unlabelled_images_are_noted():
     assert pack(write_photos("a", "bus", "train")).classes == ["bus", "train"]
     assert counts(pack(write_photos("b", "train/cat", "train/dog", "test")))[2] == [2, 2]
-    assert "10 images in no class folder were left out: test/0.png" in notes()
+    assert "in no class folder were left out (10): test/0.png" in notes()
 
 
 @pytest.mark.parametrize(
@@ -127,7 +127,7 @@ def test_our_own_split_keeps_copies_together():
     shutil.copy(root / "dog/0.png", root / "cat/mislabelled.png")
     data = pack(root)
     assert sum(len(images_of(split)) for split in (data.train, data.select, data.score)) == 20
-    assert "in another class: cat/mislabelled.png = dog/0.png" in notes()
+    assert "in another class (1): cat/mislabelled.png = dog/0.png" in notes()
 
 
 @pytest.mark.parametrize("kind", ["zip", "tar", "gztar", "bztar", "xztar"])

@@ -104,6 +104,13 @@ def test_one_call_loads_it_and_takes_any_kind_of_image(trained):
         classifier.predict([file, "absent.png"])
 
 
+def test_the_file_states_the_normalisation_that_training_uses(trained):
+    classifier = load_classifier(trained.model)
+    stated, pixels = classifier.about.preprocessing, torch.tensor([[[[0, 128, 255]]]]).byte()
+    expected = (pixels.flatten() / 255 - torch.tensor(stated.mean)) / torch.tensor(stated.std)
+    torch.testing.assert_close(classifier.normalize(pixels).flatten(), expected)
+
+
 def test_a_broken_image_costs_no_other_its_answer(trained):
     shutil.copy(trained.photos / "test/cat/0.png", "good.png")
     Path("bad.jpg").write_text("?")

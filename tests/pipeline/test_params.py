@@ -114,6 +114,35 @@ def test_any_value_anywhere_is_taken_or_refused_in_one_line(key, value):
         assert all("lr" in params.whole_space(arm) for arm in params.arms)
 
 
+OWN_KEYS = [
+    *(f"data.{key}" for key in schema.Data.model_fields),
+    *(f"models.own.{key}" for key in schema.Model.model_fields),
+    *(f"training.augmentation.{key}" for key in schema.Augmentation.model_fields),
+    *("search.space.qk_norm", "search.space.label_smoothing"),
+]
+
+
+@given(st.sampled_from(OWN_KEYS), anything)
+def test_so_is_any_value_for_own_data_and_models(key, value):
+    own = edited(TINY, {"data.source": "~/photos", "models.own": {"factory": "mine:build"}})
+    try:
+        params = validate(edited(own, {key: value}))
+    except StudyError as error:
+        assert str(error).startswith("params.yaml: ") and len(str(error).splitlines()) == 1
+    else:
+        assert params.data.name and params.models["own"].architecture.source == "factory"
+
+
+def test_the_ablation_tunes_each_rival_and_has_every_reduction():
+    params = load_params(PRESETS["ablation"])
+    spaces = {arm.variant: params.whole_space(arm) for arm in params.arms}
+    tuned = {arm.variant for arm in params.arms if params.trials(arm)}
+    assert tuned == {"baseline", "tsallis", "shannon", "qk_norm", "label_smoothing"}
+    reductions = {space.get("reduction") for space in spaces.values()}
+    assert reductions == {None, "global", "layer", "head", "row"}
+    assert (spaces["shannon"]["tsallis_q"], spaces["control"]["penalty_weight"]) == (1, 0)
+
+
 def test_an_arm_overrides_its_variant_which_overrides_the_common_space():
     changes = {
         "variants.tsallis.space.dropout": 0.3,

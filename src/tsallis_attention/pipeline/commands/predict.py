@@ -76,7 +76,7 @@ def main(
         accuracy = f"{sum(hits) / len(hits):.4f} ({sum(hits):,} of {len(hits):,} images)"
         print(f"Accuracy {accuracy}, on {basis}.", file=sys.stderr)
     if broken:
-        raise StudyError(f"{len(broken):,} images cannot be read:\n  " + "\n  ".join(broken))
+        raise StudyError("these images cannot be read:\n  " + "\n  ".join(broken))
 
 
 def _files(paths: list[Path], about: About) -> Images:

@@ -40,7 +40,7 @@ def load(root: Path, where: str) -> Source:
         entries.append(Entry(name, images[whole], folders[class_at], split or "train"))
     if unlabelled:
         count = len(unlabelled)
-        notes.append(f"{count:,} images in no class folder were left out: {some(unlabelled)}.")
+        notes.append(f"Images in no class folder were left out ({count:,}): {some(unlabelled)}.")
     return source_of(entries, notes, where)
 
 

@@ -62,7 +62,7 @@ def _copies(source: Source) -> list[str]:
     if len(source.splits) == 1:
         found["which stay in one split with them"] = list(groups.values())
     return [
-        f"{len(each):,} images have duplicates {where}: "
+        f"Some images have duplicates {where} ({len(each):,}): "
         f"{some([' = '.join(sample.name for sample in group[:3]) for group in each])}."
         for where, each in found.items()
         if each
@@ -84,7 +84,7 @@ def _separate(splits: dict[str, Samples], keep: bool) -> list[str]:
         return []
     action = "stay, as the split is the official one" if keep else "were left out"
     return [
-        f"{len(pairs):,} images are duplicates of one in another split. The copies that would "
+        f"Some images have duplicates in another split ({len(pairs):,}). The copies that would "
         f"train or tune {action}: {some(pairs)}."
     ]
 

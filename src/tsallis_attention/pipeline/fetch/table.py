@@ -77,7 +77,7 @@ def load(file: Path, data: Data) -> Source:
         raise StudyError(f"{file}: " + "\n  ".join(faults))
     _check_spelling({entry.label for entry in entries.values()}, file)
     repeats = len(rows) - len(entries)
-    notes = [f"{repeats:,} repeated rows were left out."] if repeats else []
+    notes = [f"Repeated rows were left out ({repeats:,})."] if repeats else []
     return source_of(list(entries.values()), notes, str(file))
 
 
