@@ -138,3 +138,8 @@ def test_a_smaller_gain_needs_more_seeds():
         summary_of({}, {"statistics.gain": g})["tsallis"]["seeds_needed"] for g in (0.002, 0.02)
     ]
     assert needed[0] > 20 * needed[1]
+
+
+def test_an_interval_ends_where_accuracy_does():
+    entry = summary_of({}, {"reseed.seeds": 2, "statistics.alpha": 1e-6})["tsallis"]
+    assert (entry["resampled_low"], entry["resampled_high"]) == (-1, 1)

@@ -54,7 +54,7 @@ def compare_arms(variant: Scores, other: Scores, options: Statistics) -> dict[st
     resampled = Resampled.of(gains)
     margin = resampled.margin(alpha)
     return result | {
-        "resampled_low": resampled.gain - margin,
-        "resampled_high": resampled.gain + margin,
+        "resampled_low": max(-1.0, resampled.gain - margin),
+        "resampled_high": min(1.0, resampled.gain + margin),
         "resampled_p": resampled.p_value,
     }
