@@ -1,5 +1,6 @@
 """Timing candidates against each other, weighing their memory, and printing the result."""
 
+import os
 import statistics
 import time
 from collections.abc import Callable, Iterable, Mapping
@@ -36,6 +37,7 @@ def peak_bytes(step: Step, device: torch.device) -> int:
         before = torch.cuda.memory_allocated()
         step()
         return torch.cuda.max_memory_allocated() - before
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or the profiler logs to the terminal
     with torch.autograd.profiler.profile(profile_memory=True) as profile:
         step()
     events = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]

@@ -11,12 +11,12 @@ models:
     width: 128
     blocks: 4
     heads: 4
-    stem: pool
+    stem: stride  # the stem whose baseline is nearer the published one
   large:
     width: 256
     blocks: 6
     heads: 8
-    stem: pool
+    stem: stride  # the stem whose baseline is nearer the published one
 
 variants:
   baseline: {}

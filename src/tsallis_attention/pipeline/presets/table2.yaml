@@ -11,7 +11,7 @@ models:
     width: 128
     blocks: 4
     heads: 4
-    stem: pool
+    stem: stride  # the stem whose baseline is nearer the published one
     arms:
       baseline:
         lr: 7.609e-4
@@ -30,7 +30,7 @@ models:
     width: 256
     blocks: 6
     heads: 8
-    stem: pool
+    stem: stride  # the stem whose baseline is nearer the published one
     arms:
       baseline:
         lr: 1.536e-4
