@@ -1,3 +1,4 @@
+import ast
 import json
 import math
 import shutil
@@ -140,6 +141,12 @@ def test_the_fingerprint_sees_code_and_not_prose(tmp_path, monkeypatch):
     assert fingerprint() == before
     file.write_text(file.read_text().replace("0.02", "0.03"))
     assert fingerprint() != before
+
+
+def test_the_fingerprint_ignores_what_pythons_parse_differently():
+    plain, padded = (ast.parse('line = f"{name:{width}}"') for _ in range(2))
+    padded.body[0].value.values[0].format_spec.values.append(ast.Constant(""))
+    assert list(identity.syntax_words(padded)) == list(identity.syntax_words(plain))
 
 
 def test_a_key_tells_settings_apart_but_not_their_spelling(first):

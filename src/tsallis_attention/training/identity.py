@@ -48,6 +48,8 @@ def syntax_words(node: object) -> Iterator[str]:
     """A syntax tree in words. Unlike `ast.dump`, it omits the empty fields that new Pythons add."""
     if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
         return
+    if isinstance(node, ast.JoinedStr):  # early releases of 3.12 pad f-strings with empty parts
+        node = ast.JoinedStr([part for part in node.values if getattr(part, "value", None) != ""])
     if isinstance(node, ast.AST):
         yield type(node).__name__
         for name, field in ast.iter_fields(node):
