@@ -70,7 +70,7 @@ def small_gpt2(batch: int, device: torch.device) -> Subject:
         return F.cross_entropy(model(words).logits.flatten(0, 1), words.roll(-1, 1).flatten())
 
     def materialise(model: nn.Module, weights: list[Tensor]) -> None:
-        transformers.PreTrainedModel.set_attn_implementation(model, "eager")  # type: ignore[arg-type]
+        transformers.PreTrainedModel.set_attn_implementation(model, "eager")
         for block in model.get_submodule("transformer.h").children():
             block.get_submodule("attn").register_forward_hook(
                 lambda _, inputs, outputs: weights.append(outputs[1])

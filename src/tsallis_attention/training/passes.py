@@ -16,7 +16,6 @@ if TYPE_CHECKING:  # it imports the compiler, which takes seconds that a predict
 
 # On a CPU, little enough that one layer's result is still in the cache for the next.
 CPU_PIXELS = 8 * 160**2
-CPU_IMAGES = 32
 ACCELERATOR_PIXELS = 256 * 160**2
 
 
@@ -30,8 +29,8 @@ class Passes:
         if device.type != "cpu":
             self.eval_part = max(1, ACCELERATOR_PIXELS // max(size, 64) ** 2)
             return
-        # A power of two divides the usual batch sizes, so one compilation serves them all.
-        self.eval_part = 2 ** int(math.log2(min(CPU_IMAGES, max(1, CPU_PIXELS // size**2))))
+        # A power of two divides the usual batch sizes, so that they share a compilation.
+        self.eval_part = 2 ** int(math.log2(max(1, CPU_PIXELS // size**2)))
         if isinstance(model, Hybrid):  # another model may normalise over its batch
             self.train_part = math.ceil(batch / math.ceil(batch / self.eval_part))
 
