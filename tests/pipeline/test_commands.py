@@ -63,6 +63,12 @@ def test_estimate_needs_no_data(pretend):
     assert "small-tsallis" in output and "The whole study: 0:00:" in output
 
 
+def test_estimate_takes_an_own_model(pretend):
+    options = {"patch_size": 4, "embed_dim": 16, "depth": 1, "num_heads": 2}
+    pretend.set({"models.vit": {"timm": "vit_tiny_patch16_224", "options": options}})
+    assert "vit-tsallis" in tsallis("estimate")
+
+
 def test_gc_frees_only_what_is_unused(pretend):
     pretend.set({"reseed.seeds": 3})
     pretend.repro()

@@ -48,7 +48,7 @@ class OwnModel:
 
     source: Literal["timm", "factory"]
     name: str
-    options: dict[str, Any] = field(default_factory=dict)
+    options: dict[str, Any] = field(default_factory=dict, hash=False)
     version: str = ""
 
 
