@@ -17,7 +17,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-runs = typer.Typer(help="Move and free the study's training runs.", no_args_is_help=True)
+runs = typer.Typer(help="Train, move and free the study's training runs.", no_args_is_help=True)
 app.add_typer(runs, name="runs")
 
 
@@ -136,6 +136,12 @@ def bench(context: typer.Context) -> None:
 def status() -> None:
     """Show how far the study has come, and what is training now."""
     _run("status")
+
+
+@runs.command()
+def fill() -> None:
+    """Train all arms at once, which keeps more workers busy. `dvc repro` then trains nothing."""
+    _run("fill")
 
 
 @runs.command("import")

@@ -5,10 +5,12 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from threading import Barrier
 
 import pytest
 from pipeline.studies import tsallis
 
+from tsallis_attention.pipeline.commands import fill
 from tsallis_attention.pipeline.commands.preset import PRESETS
 from tsallis_attention.pipeline.harness.layout import PARAMS
 
@@ -43,7 +45,9 @@ def test_a_preset_replaces_the_params_and_keeps_edited_ones():
     assert PARAMS.read_bytes() == PRESETS["table2"].read_bytes()
 
 
-@pytest.mark.parametrize("command", ["check", "status", "preset demo", "runs gc", "runs import"])
+@pytest.mark.parametrize(
+    "command", ["check", "status", "preset demo", "runs gc", "runs import", "runs fill"]
+)
 def test_a_command_outside_a_study_says_so_and_leaves_nothing(command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert "run this in the study's folder" in tsallis(*command.split(), fails=True)
@@ -67,6 +71,38 @@ def test_estimate_takes_an_own_model(pretend):
     options = {"patch_size": 4, "embed_dim": 16, "depth": 1, "num_heads": 2}
     pretend.set({"models.vit": {"timm": "vit_tiny_patch16_224", "options": options}})
     assert "vit-tsallis" in tsallis("estimate")
+
+
+@pytest.fixture
+def packed(pretend, monkeypatch):
+    monkeypatch.setattr(fill, "pack_images", lambda: None)
+    pretend.set({"variants.control": {"inherits": "tsallis", "space": {"penalty_weight": 0}}})
+    return pretend
+
+
+def test_fill_trains_the_runs_of_the_stages_and_no_others(packed):
+    packed.set({"search.trials": 6, "search.parallel": 2, "search.pruning": "median"})
+    packed.repro()
+    by_stages = {file.parent.name: file.read_bytes() for file in stored()}
+    shutil.rmtree(".runs")
+    packed.workers.count = 4
+    assert "3 arms: trained 18 runs, reused 0" in tsallis("runs", "fill")
+    assert {file.parent.name: file.read_bytes() for file in stored()} == by_stages
+    assert packed.repro() == 0
+    assert "trained 0 runs, reused 18" in tsallis("runs", "fill")
+
+
+def test_fill_trains_the_arms_at_once(packed):
+    packed.set({"search.trials": 1, "reseed.seeds": 1})
+    searches, seeds = Barrier(2, timeout=30), Barrier(3, timeout=30)
+    packed.workers.count = 3
+    packed.workers.before_run = lambda job: (searches if "trial" in job.label else seeds).wait()
+    assert "trained 5 runs" in tsallis("runs", "fill")
+
+
+def test_fill_reports_an_arm_that_fails(packed):
+    packed.workers.diverges = lambda settings: settings.hyperparameters.penalty_weight
+    assert "all 3 trials of small-tsallis diverged" in tsallis("runs", "fill", fails=True)
 
 
 def test_gc_frees_only_what_is_unused(pretend):

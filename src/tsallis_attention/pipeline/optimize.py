@@ -41,3 +41,5 @@ def run(params: Params, model: str, variant: str) -> None:
     )
     if best:
         print(f"{arm.name}: trial {best.number} is best (selection accuracy {best.score:.4f}).")
+    else:
+        print(f"{arm.name} has nothing to tune.")

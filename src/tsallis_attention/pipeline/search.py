@@ -78,6 +78,13 @@ class Search:
             )
         return max(finished, key=lambda trial: trial.score, default=None)
 
+    def seeds(self) -> dict[Arm, list[Job]]:
+        """Run the search, and name the seeds of this arm and of those that inherit from it."""
+        params, best = self._runs.params, self.run()
+        tuned = best.values if best else self._space
+        heirs = [arm for arm in params.arms if params.lineage(arm)[0] == self._arm]
+        return {arm: self._runs.seeds(arm, params.settled(arm, tuned)) for arm in heirs}
+
     def _propose(self, number: int) -> None:
         self.study.sampler = self._sampler(number)
         asked = self.study.ask({k: _distribution(v) for k, v in searched(self._space).items()})

@@ -20,17 +20,12 @@ class KnownJobs:
 def survey(catalog: Catalog) -> dict[Arm, KnownJobs]:
     params = catalog.params
     known = {arm: KnownJobs() for arm in params.arms}
-    for arm in params.arms:
-        if params.parent(arm):
-            continue
+    for arm in params.tuned_arms:
         search = Search(catalog, arm)
         known[arm].trials = search.jobs
         with suppress(Unfinished, AllDiverged):
-            best = search.run()
-            tuned = best.values if best else params.space(arm)
-            for heir in params.arms:
-                if params.lineage(heir)[0] == arm:
-                    known[heir].seeds = catalog.seeds(heir, params.settled(heir, tuned))
+            for heir, seeds in search.seeds().items():
+                known[heir].seeds = seeds
     return known
 
 

@@ -1,8 +1,6 @@
 """`tsallis train`: one run, through the study's store."""
 
 import shlex
-import subprocess
-import sys
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
@@ -10,6 +8,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from tsallis_attention.inference.model_file import write_model
+from tsallis_attention.pipeline.commands.packing import pack_images
 from tsallis_attention.pipeline.harness.errors import StudyError
 from tsallis_attention.pipeline.harness.files import read_json
 from tsallis_attention.pipeline.harness.layout import Arm
@@ -53,8 +52,7 @@ def main(
     if output.is_dir() or (output.exists() and not force):
         raise StudyError(f"{output} is there already: choose another --output, or pass --force")
     values = _settings(params, arm, assignments)
-    if subprocess.run([sys.executable, "-m", "dvc", "repro", "fetch"]).returncode:
-        raise StudyError("the images could not be packed, so nothing was trained")
+    pack_images()
 
     shown = ", ".join(
         f"{key} {value:.4g}" if isinstance(value, float) else f"{key} {value}"

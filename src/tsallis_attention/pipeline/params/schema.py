@@ -84,6 +84,11 @@ class Params(Section):
         """Sorted, since DVC takes a reordered params.yaml for the same one."""
         return sorted(Arm(model, variant) for model in self.models for variant in self.variants)
 
+    @property
+    def tuned_arms(self) -> list[Arm]:
+        """Those that inherit from no other."""
+        return [arm for arm in self.arms if not self.parent(arm)]
+
     def parent(self, arm: Arm) -> Arm | None:
         """The arm whose tuned settings this one takes."""
         inherits = self.variants[arm.variant].inherits

@@ -27,16 +27,16 @@ from tsallis_attention.training.record import Epoch, RunRecord
 
 
 class Runner(Catalog):
-    """Serves one arm's stage. Workers start at the first run that is missing, if there is one."""
+    """Serves these arms. Workers start at the first run that is missing, if there is one."""
 
-    def __init__(self, params: Params, arm: Arm) -> None:
+    def __init__(self, params: Params, *arms: Arm) -> None:
         super().__init__(params)
         watched.record("models", own_models.stamp(params))
-        self._arm = arm
+        self._arms = arms
         self._resources = ExitStack()
         self._failure: BaseException | None = None
         self._key_locks: dict[str, Lock] = defaultdict(Lock)
-        self._storing = Lock()
+        self._asking, self._storing = Lock(), Lock()
         self._trained = self._asked = 0
 
     def __enter__(self) -> Self:
@@ -44,10 +44,11 @@ class Runner(Catalog):
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
         self._failure = self._failure or error
-        self._resources.close()
-        if not error:
-            reused = self._asked - self._trained
-            print(f"{self._arm.name}: trained {self._trained} runs, reused {reused}.")
+        with self._asking:  # so that no other thread starts workers after this
+            self._resources.close()
+        if self._asked and not error:
+            name = self._arms[0].name if len(self._arms) == 1 else f"{len(self._arms)} arms"
+            print(f"{name}: trained {self._trained} runs, reused {self._asked - self._trained}.")
 
     @cached_property
     def platform(self) -> Platform:
@@ -62,10 +63,13 @@ class Runner(Catalog):
         return here
 
     def submit(self, job: Job) -> Pending:
-        self._asked += 1
-        if record := self.find(job):
-            return lambda: record
-        return self._threads.submit(self._train, job, self._key_locks[job.key], False).result
+        with self._asking:
+            if self._failure:
+                raise self._failure
+            self._asked += 1
+            if record := self.find(job):
+                return lambda: record
+            return self._threads.submit(self._train, job, self._key_locks[job.key], False).result
 
     def train_again(self, job: Job) -> RunRecord:
         """For a run whose record was imported without its weights."""
@@ -74,7 +78,8 @@ class Runner(Catalog):
     @cached_property
     def _workers(self) -> Workers:
         code = _snapshot_code()
-        own_models.copy_code(self.params, self._arm.model, code.parent)
+        for model in {arm.model for arm in self._arms}:
+            own_models.copy_code(self.params, model, code.parent)
         workers: Workers
         if address := os.environ.get("TSALLIS_RAY_ADDRESS"):
             from tsallis_attention.pipeline.runs.workers.cluster import RayWorkers
@@ -90,9 +95,10 @@ class Runner(Catalog):
         """One thread for each run that can be in progress."""
         self._check_platform()
         image_bytes = sum(file.stat().st_size for file in PACKED.iterdir())
-        need = run_bytes(self.params, self._arm, self.platform.numerics, image_bytes)
+        numerics = self.platform.numerics
+        need = max(run_bytes(self.params, arm, numerics, image_bytes) for arm in self._arms)
         print(f"Training on {self.platform}.")
-        threads = ThreadPoolExecutor(self._workers.open(self.platform.numerics, need))
+        threads = ThreadPoolExecutor(self._workers.open(numerics, need))
         self._activity = Activity()
         self._resources.callback(self._activity.close)
         self._resources.callback(threads.shutdown, cancel_futures=True)
