@@ -31,7 +31,9 @@ stages:
       - src/tsallis_attention/training/settings.py
       - src/tsallis_attention/pipeline/__init__.py
       - src/tsallis_attention/pipeline/harness
+      - src/tsallis_attention/pipeline/launch
       - src/tsallis_attention/pipeline/params
+      - src/tsallis_attention/pipeline/sources
       - src/tsallis_attention/pipeline/fetch
     outs:
       - data/packed
@@ -57,6 +59,7 @@ stages:
       - src/tsallis_attention/training
       - src/tsallis_attention/pipeline/__init__.py
       - src/tsallis_attention/pipeline/harness
+      - src/tsallis_attention/pipeline/launch
       - src/tsallis_attention/pipeline/params
       - src/tsallis_attention/pipeline/runs
       - src/tsallis_attention/pipeline/own_models.py
@@ -85,6 +88,7 @@ stages:
       - src/tsallis_attention/training/settings.py
       - src/tsallis_attention/pipeline/__init__.py
       - src/tsallis_attention/pipeline/harness
+      - src/tsallis_attention/pipeline/launch
       - src/tsallis_attention/pipeline/params
       - src/tsallis_attention/pipeline/settle.py
     outs:
@@ -111,6 +115,7 @@ stages:
       - src/tsallis_attention/training
       - src/tsallis_attention/pipeline/__init__.py
       - src/tsallis_attention/pipeline/harness
+      - src/tsallis_attention/pipeline/launch
       - src/tsallis_attention/pipeline/params
       - src/tsallis_attention/pipeline/runs
       - src/tsallis_attention/pipeline/own_models.py
@@ -138,6 +143,7 @@ stages:
       - src/tsallis_attention/training
       - src/tsallis_attention/pipeline/__init__.py
       - src/tsallis_attention/pipeline/harness
+      - src/tsallis_attention/pipeline/launch
       - src/tsallis_attention/pipeline/params
       - src/tsallis_attention/pipeline/runs
       - src/tsallis_attention/pipeline/findings.py
@@ -179,6 +185,7 @@ stages:
       - src/tsallis_attention/training
       - src/tsallis_attention/pipeline/__init__.py
       - src/tsallis_attention/pipeline/harness
+      - src/tsallis_attention/pipeline/launch
       - src/tsallis_attention/pipeline/params
       - src/tsallis_attention/pipeline/presets
       - src/tsallis_attention/pipeline/runs

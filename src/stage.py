@@ -6,7 +6,7 @@ runs the code that was queued, and not the workspace's.
 
 import sys
 
-from tsallis_attention.pipeline.harness.entry import run_stage
+from tsallis_attention.pipeline.launch import run_stage
 
 if __name__ == "__main__":
     run_stage(sys.argv[1:])

@@ -13,10 +13,11 @@ import pytest
 from own_data.photos import counts, notes, pack, write_photos
 from PIL import Image
 
-from tsallis_attention.pipeline.fetch import archives, sources
-from tsallis_attention.pipeline.fetch.source import Counts
+from tsallis_attention.pipeline import sources
 from tsallis_attention.pipeline.harness.errors import StudyError
 from tsallis_attention.pipeline.params.data import NAMES
+from tsallis_attention.pipeline.sources import archives
+from tsallis_attention.pipeline.sources.source import Counts
 
 
 def images_of(split):

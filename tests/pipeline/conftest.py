@@ -13,11 +13,11 @@ from pipeline.studies import ONE_MODEL, TINY, edited
 from tsallis_attention.pipeline import fetch, optimize, reseed, settle, statistics
 from tsallis_attention.pipeline.harness.layout import PACKED, PARAMS, PIPELINE
 from tsallis_attention.pipeline.params.load import load_params
-from tsallis_attention.pipeline.runs.job import Outcome, Platform
+from tsallis_attention.pipeline.runs.job import Platform
 from tsallis_attention.pipeline.runs.runner import Runner
 from tsallis_attention.training.identity import code_fingerprint
 from tsallis_attention.training.packed import PackedData
-from tsallis_attention.training.record import Epoch, Origin, RunRecord
+from tsallis_attention.training.record import Epoch, Origin, Run, RunRecord
 from tsallis_attention.training.settings import Numerics
 
 
@@ -76,7 +76,7 @@ class PretendWorkers:
         )
         self.trained.append(record)
         weights = {"seed": np.array([settings.seed])} if best and job.keep_weights else {}
-        return Outcome(record, weights)
+        return Run(record, weights)
 
     def stop(self):
         pass

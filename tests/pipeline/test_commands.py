@@ -11,8 +11,8 @@ import pytest
 from pipeline.studies import tsallis
 
 from tsallis_attention.pipeline.commands import fill
-from tsallis_attention.pipeline.commands.preset import PRESETS
 from tsallis_attention.pipeline.harness.layout import PARAMS
+from tsallis_attention.pipeline.presets import PRESETS
 
 
 def stored(name="record.json"):

@@ -16,14 +16,14 @@ from PIL import Image
 from pipeline.studies import TINY, edited
 from torchvision.transforms import Resize
 
-from tsallis_attention.pipeline import fetch
-from tsallis_attention.pipeline.fetch import imagenette, sources
-from tsallis_attention.pipeline.fetch.download import Archive
-from tsallis_attention.pipeline.fetch.source import Counts
-from tsallis_attention.pipeline.fetch.splitting import split_off
+from tsallis_attention.pipeline import fetch, sources
 from tsallis_attention.pipeline.harness.errors import StudyError
 from tsallis_attention.pipeline.harness.layout import PACKED
 from tsallis_attention.pipeline.params.load import validate
+from tsallis_attention.pipeline.sources import fastai
+from tsallis_attention.pipeline.sources.download import Archive
+from tsallis_attention.pipeline.sources.source import Counts
+from tsallis_attention.pipeline.sources.splitting import split_off
 from tsallis_attention.training.packed import PackedData
 
 pytestmark = pytest.mark.usefixtures("in_study_folder")
@@ -56,7 +56,7 @@ def server(tmp_path, monkeypatch):
     Thread(target=http.serve_forever, args=(0.01,)).start()
     url = f"http://127.0.0.1:{http.server_port}/{file.name}"
     archive = Archive(url, hashlib.md5(file.read_bytes()).hexdigest(), FOLDER.name)
-    subset = imagenette.Subset(archive, CLASSES, Counts(10, 4, 2))
+    subset = fastai.Subset(archive, CLASSES, Counts(10, 4, 2))
     monkeypatch.setitem(sources.NAMED, "imagenette", subset)
     monkeypatch.setenv("TSALLIS_DATA_DIR", "cache")
     monkeypatch.setenv("no_proxy", "127.0.0.1")

@@ -8,12 +8,12 @@ from hypothesis import strategies as st
 from pipeline.studies import PROJECT, REMOVE, TINY, edited
 
 from tsallis_attention.models.architecture import PAPER_MODELS
-from tsallis_attention.pipeline.commands.preset import PRESETS
 from tsallis_attention.pipeline.harness.errors import StudyError
 from tsallis_attention.pipeline.harness.layout import Arm
 from tsallis_attention.pipeline.params import schema
 from tsallis_attention.pipeline.params.load import load_params, read_tree, validate
 from tsallis_attention.pipeline.params.space import Range, Space
+from tsallis_attention.pipeline.presets import PRESETS
 
 CONTROL = {"inherits": "tsallis", "space": {"penalty_weight": 0}}
 

@@ -14,12 +14,13 @@ from tsallis_attention.models.build import build_model
 from tsallis_attention.pipeline import report, statistics
 from tsallis_attention.pipeline.harness.layout import PACKED, WEIGHTS, Arm
 from tsallis_attention.pipeline.params.load import read_tree, validate
+from tsallis_attention.pipeline.presets import PRESETS
 from tsallis_attention.pipeline.report import documents, tables
 from tsallis_attention.pipeline.report.figures.entropy import entropy_figure
 from tsallis_attention.pipeline.report.figures.epochs import over_seeds
 from tsallis_attention.pipeline.report.figures.paired import paired_figure
 from tsallis_attention.pipeline.report.maps import attention_maps
-from tsallis_attention.pipeline.report.published import PRESETS, published
+from tsallis_attention.pipeline.report.published import published
 from tsallis_attention.pipeline.report.results import Results
 from tsallis_attention.training.packed import PackedData
 
@@ -55,7 +56,7 @@ def keep_weights(results, arm):
 
 
 def preset(name, changes=None):
-    return validate(edited(read_tree(PRESETS / f"{name}.yaml"), changes or {}))
+    return validate(edited(read_tree(PRESETS[name]), changes or {}))
 
 
 def test_a_whole_report_with_hostile_class_names(capsys):

@@ -143,6 +143,14 @@ def test_the_fingerprint_sees_code_and_not_prose(tmp_path, monkeypatch):
     assert fingerprint() != before
 
 
+def test_runs_stored_by_the_last_release_are_still_reused():
+    # After an edit to the trainer, train the demo with no store. If its outputs are the same
+    # bytes, map the new hash to this one in same_results.json. If not, change this one, and
+    # say in CHANGELOG.md that studies will be trained again.
+    released = "6501e215f769f862f14720ef52c31eafa599712ea0636051a8f3349c38eaf9e2"
+    assert identity.code_fingerprint() == released
+
+
 def test_the_fingerprint_ignores_what_pythons_parse_differently():
     plain, padded = (ast.parse('line = f"{name:{width}}"') for _ in range(2))
     padded.body[0].value.values[0].format_spec.values.append(ast.Constant(""))

@@ -11,10 +11,9 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from tsallis_attention.images.decode import Picture, UnreadableImage, decode_all
-from tsallis_attention.inference.model_file import About, ModelFileError, read_about
+from tsallis_attention.inference.model_file import About, ModelFileError, Preprocessing, read_about
 from tsallis_attention.models.architecture import OwnModel
 from tsallis_attention.models.build import build_model
-from tsallis_attention.models.preprocessing import IMAGENET_MEAN, IMAGENET_STD
 from tsallis_attention.training.passes import Passes
 
 
@@ -53,9 +52,7 @@ class Classifier:
     @torch.no_grad()
     def of_pixels(self, pixels: np.ndarray) -> Tensor:
         """The probabilities for resized images: uint8 `[images, image_size, image_size, 3]`."""
-        with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):  # as a run is scored
-            logits = self._passes.logits(torch.tensor(pixels), self._passes.eval_part)
-        return logits.softmax(1).cpu()
+        return self._passes.exact_logits(torch.tensor(pixels)).softmax(1).cpu()
 
 
 def load_classifier(
@@ -75,7 +72,7 @@ def load_classifier(
             f"{architecture.options}. If you trust the file, pass --trust-code (in Python, "
             "trust_code=True)."
         )
-    if (about.preprocessing.mean, about.preprocessing.std) != (IMAGENET_MEAN, IMAGENET_STD):
+    if about.preprocessing != Preprocessing():
         raise ModelFileError(f"{file} asks for a normalisation that this version lacks")
     try:
         with torch.random.fork_rng(devices=[]):  # loading must not move the caller's seed on

@@ -11,7 +11,12 @@ from pydantic import BaseModel, Field, ValidationError
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import load_file, save
 
-from tsallis_attention.models.architecture import Architecture, OwnModel
+from tsallis_attention.models.architecture import (
+    IMAGENET_MEAN,
+    IMAGENET_STD,
+    Architecture,
+    OwnModel,
+)
 from tsallis_attention.training.files import replacing
 from tsallis_attention.training.identity import run_key
 from tsallis_attention.training.packed import PackedData
@@ -31,8 +36,8 @@ class Preprocessing(BaseModel, frozen=True):
     """sRGB pixels are resized to a square, scaled to [0, 1], and normalised by channel."""
 
     resize: Literal["bilinear"] = "bilinear"
-    mean: tuple[float, float, float] = (0.485, 0.456, 0.406)
-    std: tuple[float, float, float] = (0.229, 0.224, 0.225)
+    mean: tuple[float, float, float] = IMAGENET_MEAN
+    std: tuple[float, float, float] = IMAGENET_STD
 
 
 class About(BaseModel, frozen=True):

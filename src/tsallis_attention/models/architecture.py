@@ -7,6 +7,9 @@ Stem = Literal["pool", "stride"]
 
 NORM_GROUPS = 8
 MLP_RATIO = 4
+# Every network's input is normalised by these.
+IMAGENET_MEAN = (0.485, 0.456, 0.406)
+IMAGENET_STD = (0.229, 0.224, 0.225)
 
 
 @dataclass(frozen=True, kw_only=True)

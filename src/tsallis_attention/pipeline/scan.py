@@ -13,7 +13,7 @@ def run(params: Params, kind: watched.Kind) -> None:
     elif data.is_named:
         watched.record(kind, None)
     elif (path := data.path(study_folder())).exists():
-        from tsallis_attention.pipeline.fetch import sources
+        from tsallis_attention.pipeline import sources
 
         watched.record(kind, sources.stamp(data))
     else:

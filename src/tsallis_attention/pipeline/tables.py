@@ -48,6 +48,12 @@ def setting_row(settings: RunSettings, image_size: int) -> dict[str, Any]:
     return row | {"target_keys": round(target_keys(values.entropy_target, settings.q, tokens), 2)}
 
 
+def setting_text(value: object) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return "" if value is None else f"{value:.4g}" if isinstance(value, float) else str(value)
+
+
 def seed_row(arm: Arm, record: RunRecord) -> dict[str, Any]:
     counts = {"seed": record.settings.seed, "epochs": len(record.epochs)}
     return vars(record) | arm._asdict() | counts

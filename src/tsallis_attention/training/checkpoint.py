@@ -10,7 +10,7 @@ import torch
 
 from tsallis_attention.training.files import replacing
 from tsallis_attention.training.learner import Learner
-from tsallis_attention.training.record import Epoch
+from tsallis_attention.training.record import Epoch, Weights
 
 FORMAT = 1
 
@@ -18,7 +18,7 @@ FORMAT = 1
 @dataclass
 class History:
     epochs: list[Epoch] = field(default_factory=list)
-    best_weights: dict[str, np.ndarray] = field(default_factory=dict)
+    best_weights: Weights = field(default_factory=dict)
 
     @property
     def best(self) -> Epoch | None:
@@ -26,11 +26,11 @@ class History:
         return max(self.epochs, key=lambda epoch: epoch.select_accuracy, default=None)
 
 
-def weights_of(learner: Learner) -> dict[str, np.ndarray]:
+def weights_of(learner: Learner) -> Weights:
     return {name: x.cpu().numpy().copy() for name, x in learner.model.state_dict().items()}
 
 
-def set_weights(learner: Learner, weights: dict[str, np.ndarray]) -> None:
+def set_weights(learner: Learner, weights: Weights) -> None:
     learner.model.load_state_dict({name: torch.from_numpy(x) for name, x in weights.items()})
 
 

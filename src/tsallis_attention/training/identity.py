@@ -15,6 +15,8 @@ from tsallis_attention.training.settings import RunSettings
 
 PACKAGE = Path(__file__).parents[1]
 TRAINER_FOLDERS = ("models", "penalty", "training")
+# From the hash of code that was only rearranged, to that of the release whose runs it repeats.
+SAME_RESULTS = Path(__file__).with_name("same_results.json")
 
 
 @cache
@@ -24,7 +26,7 @@ def code_fingerprint() -> str:
     for path in sorted(file for name in TRAINER_FOLDERS for file in (PACKAGE / name).rglob("*.py")):
         words = [path.relative_to(PACKAGE).as_posix(), *syntax_words(ast.parse(path.read_bytes()))]
         digest.update(json.dumps(words).encode())
-    return digest.hexdigest()
+    return json.loads(SAME_RESULTS.read_bytes()).get(digest.hexdigest(), digest.hexdigest())
 
 
 def current_origin(data: PackedData) -> Origin:

@@ -106,14 +106,9 @@ class Learner:
 
     @torch.no_grad()
     def predictions(self, pixels: Tensor) -> Tensor:
-        """In plain float32, so that the saved weights give the same classes on any machine."""
         self.model.eval()
-        exact = Passes(self.model, self.device, torch.float32, pixels.shape[1], 1)
-        with (
-            torch.compiler.set_stance("force_eager"),
-            torch.backends.cudnn.flags(enabled=True, allow_tf32=False),
-        ):
-            return exact.logits(pixels, min(exact.eval_part, 32)).argmax(1)
+        with torch.compiler.set_stance("force_eager"):
+            return self.passes.exact_logits(pixels).argmax(1)
 
     @torch.no_grad()
     def entropies(self, pixels: Tensor, q: float) -> tuple[list[float], list[float]]:

@@ -17,6 +17,7 @@ if TYPE_CHECKING:  # it imports the compiler, which takes seconds that a predict
 # On a CPU, little enough that one layer's result is still in the cache for the next.
 CPU_PIXELS = 8 * 160**2
 ACCELERATOR_PIXELS = 256 * 160**2
+EXACT_PART = 32  # uncompiled float32 needs more memory an image
 
 
 class Passes:
@@ -42,9 +43,19 @@ class Passes:
     def logits(self, pixels: Tensor, part: int, listener: "Listener | None" = None) -> Tensor:
         mixed = self.dtype != torch.float32
         with torch.autocast(self.device.type, self.dtype, mixed, cache_enabled=False):
-            parts = [
-                self._part(some.to(self.device), part, listener) for some in pixels.split(part)
-            ]
+            return self._in_parts(pixels, part, listener)
+
+    def exact_logits(self, pixels: Tensor) -> Tensor:
+        """In plain float32, so that saved weights give the same classes on any machine."""
+        part = min(self.eval_part, EXACT_PART)
+        with (
+            torch.autocast(self.device.type, enabled=False),
+            torch.backends.cudnn.flags(enabled=True, allow_tf32=False),
+        ):
+            return self._in_parts(pixels, part, None)
+
+    def _in_parts(self, pixels: Tensor, part: int, listener: "Listener | None") -> Tensor:
+        parts = [self._part(some.to(self.device), part, listener) for some in pixels.split(part)]
         return (parts[0] if len(parts) == 1 else torch.cat(parts)).float()
 
     def _part(self, pixels: Tensor, full: int, listener: "Listener | None") -> Tensor:

@@ -1,13 +1,16 @@
 """What a run leaves behind. Importing this does not import torch."""
 
 from dataclasses import asdict, dataclass
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
+
+import numpy as np
 
 from tsallis_attention.training.settings import RunSettings
 
 FORMAT = 1
 
 Status = Literal["finished", "diverged", "pruned"]
+Weights = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,3 +75,8 @@ class RunRecord:
             "epochs": [Epoch(**epoch) for epoch in fields["epochs"]],
         }
         return cls(**fields | nested)
+
+
+class Run(NamedTuple):
+    record: RunRecord
+    weights: Weights  # of the best epoch; empty if there was none, or they were not kept

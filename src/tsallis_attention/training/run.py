@@ -23,17 +23,12 @@ from tsallis_attention.training.identity import current_origin, run_key
 from tsallis_attention.training.learner import Learner
 from tsallis_attention.training.numerics import describe_hardware
 from tsallis_attention.training.packed import PackedData, Split
-from tsallis_attention.training.record import Epoch, RunRecord, Status
+from tsallis_attention.training.record import Epoch, Run, RunRecord, Status
 from tsallis_attention.training.settings import RunSettings
 
 CHECKPOINT_SECONDS = 30  # with the epoch under way, a kill then loses under a minute or one epoch
 ENTROPY_SAMPLE = 32
 DEVICE_SHARE = 0.25  # of a GPU's free memory, that one split's images may take
-
-
-class Run(NamedTuple):
-    record: RunRecord
-    weights: dict[str, np.ndarray]  # of the best epoch; empty if there was none
 
 
 class _OnDevice(NamedTuple):

@@ -8,10 +8,9 @@ from concurrent.futures import ProcessPoolExecutor, as_completed
 from multiprocessing.queues import SimpleQueue
 from pathlib import Path
 
-import numpy as np
 import torch
 
-from tsallis_attention.training.files import replacing
+from tsallis_attention.training.folder import CHECKPOINT, RECORD, write_run
 from tsallis_attention.training.identity import current_origin, run_key
 from tsallis_attention.training.numerics import check_device
 from tsallis_attention.training.packed import PackedData
@@ -35,15 +34,11 @@ def read_settings(path: Path) -> list[RunSettings]:
 
 
 def train_into(folder: Path, label: str, settings: RunSettings, data: Path) -> str:
-    checkpoint = folder / "checkpoint.npz"
-    record, weights = train(
-        settings, PackedData.open(data), checkpoint, epoch_printer(label, settings)
+    run = train(
+        settings, PackedData.open(data), folder / CHECKPOINT, epoch_printer(label, settings)
     )
-    with replacing(folder / "weights.npz") as file:
-        np.savez(file, allow_pickle=False, **weights)
-    with replacing(folder / "record.json") as file:  # last, since it marks the run as done
-        file.write(json.dumps(record.to_dict()).encode())
-    checkpoint.unlink(missing_ok=True)
+    write_run(folder, run)
+    record = run.record
     score = "no accuracy" if record.accuracy is None else f"accuracy {record.accuracy:.4f}"
     return (
         f"{label}: {score}, {len(record.epochs)} epochs, {record.seconds:.0f} s ({record.reason})"
@@ -82,7 +77,7 @@ def main() -> None:
         pending = [
             pool.submit(train_into, folder, f"run {index}/{len(folders)}", run, arguments.data)
             for index, (folder, run) in enumerate(folders.items(), 1)
-            if not (folder / "record.json").exists()
+            if not (folder / RECORD).exists()
         ]
         print(
             f"{len(pending)} runs to train, {len(folders) - len(pending)} done before", flush=True

@@ -1,16 +1,13 @@
 """What is known while one tapped module's forward runs."""
 
 import threading
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from tsallis_attention.penalty.channel import Channel
 from tsallis_attention.penalty.torch_state import saving_hook
-
-if TYPE_CHECKING:
-    from tsallis_attention.penalty.attach.tap import Tap
 
 
 class Subscription:
@@ -26,9 +23,17 @@ class Subscription:
         return self.name
 
 
+class Tapped(Protocol):
+    """What a scope reads of the tap that opened it."""
+
+    module: nn.Module
+    argument_names: tuple[str, ...]
+    subscriptions: tuple[Subscription, ...]
+
+
 class Scope:
     def __init__(
-        self, tap: "Tap", outer: "Scope | None", args: tuple[Any, ...], kwargs: dict[str, Any]
+        self, tap: Tapped, outer: "Scope | None", args: tuple[Any, ...], kwargs: dict[str, Any]
     ) -> None:
         self.tap = tap
         self.args = args

@@ -11,7 +11,7 @@ from rich.box import SIMPLE_HEAD
 from rich.filesize import decimal
 from rich.table import Table
 
-from tsallis_attention.pipeline.fetch import sources
+from tsallis_attention.pipeline import sources
 from tsallis_attention.pipeline.harness.errors import StudyError
 from tsallis_attention.pipeline.harness.layout import Arm
 from tsallis_attention.pipeline.params.data import Data

@@ -9,7 +9,7 @@ from tsallis_attention.pipeline.commands.survey import all_jobs
 from tsallis_attention.pipeline.harness.lock import study_lock
 from tsallis_attention.pipeline.params.load import load_params
 from tsallis_attention.pipeline.runs.catalog import Catalog
-from tsallis_attention.pipeline.runs.store import CHECKPOINT, RECORD, WEIGHTS
+from tsallis_attention.training.folder import CHECKPOINT, RECORD, WEIGHTS
 
 
 def main(yes: bool) -> None:

@@ -1,6 +1,5 @@
 """`tsallis runs import`."""
 
-import json
 from collections.abc import Iterator
 from pathlib import Path
 from zipfile import BadZipFile
@@ -12,12 +11,12 @@ from tsallis_attention.inference.model_file import read_model
 from tsallis_attention.pipeline.harness import layout
 from tsallis_attention.pipeline.harness.errors import StudyError
 from tsallis_attention.pipeline.harness.lock import study_lock
-from tsallis_attention.pipeline.runs import store
-from tsallis_attention.pipeline.runs.job import Outcome
 from tsallis_attention.pipeline.runs.outputs import read_records
+from tsallis_attention.pipeline.runs.store import RunStore
+from tsallis_attention.training.folder import RECORD, read_record, read_weights
 from tsallis_attention.training.identity import code_fingerprint, run_key
 from tsallis_attention.training.packed import MANIFEST, PackedData
-from tsallis_attention.training.record import RunRecord
+from tsallis_attention.training.record import Run, RunRecord
 
 UNREADABLE = (ValueError, KeyError, TypeError, EOFError, BadZipFile, SafetensorError)
 
@@ -27,7 +26,7 @@ def main(paths: list[Path]) -> None:
         raise StudyError(f"there is no {layout.PIPELINE} here: run this in the study's folder")
     for path in paths:
         if not _record_files(path):
-            raise StudyError(f"{path} holds no {store.RECORD} or {layout.RECORDS}")
+            raise StudyError(f"{path} holds no {RECORD} or {layout.RECORDS}")
     files = [f for path in paths or [layout.SEARCHES, layout.RESEEDS] for f in _record_files(path)]
     if not files:
         print("No stage outputs are here, so there are no runs to import.")
@@ -35,18 +34,18 @@ def main(paths: list[Path]) -> None:
 
     code = code_fingerprint()
     data = PackedData.open(layout.PACKED) if (layout.PACKED / MANIFEST).exists() else None
-    runs, faults = store.RunStore(), []
+    store, faults = RunStore(), []
     added = present = foreign = 0
     with study_lock():
         for file in files:
             try:
-                for outcome in _read(file):
-                    if not _adds_to(runs, outcome):
+                for run in _read(file):
+                    if not _adds_to(store, run):
                         present += 1
                         continue
-                    runs.put(*outcome)
+                    store.put(run)
                     added += 1
-                    origin = outcome.record.origin
+                    origin = run.record.origin
                     foreign += origin.code != code or bool(data and origin.data != data.fingerprint)
             except UNREADABLE as error:
                 faults.append(f"{file} or its weights: {_explain(error)}")
@@ -61,20 +60,18 @@ def main(paths: list[Path]) -> None:
 
 def _record_files(path: Path) -> list[Path]:
     files = [path] if path.is_file() else sorted(path.rglob("*.json*"))
-    return [file for file in files if file.name in (store.RECORD, layout.RECORDS)]
+    return [file for file in files if file.name in (RECORD, layout.RECORDS)]
 
 
-def _read(file: Path) -> Iterator[Outcome]:
-    if file.name == store.RECORD:
-        record = _checked(RunRecord.from_dict(json.loads(file.read_bytes())))
-        arrays = file.with_name(store.WEIGHTS)
-        yield Outcome(record, store.read_weights(arrays) if arrays.exists() else {})
+def _read(file: Path) -> Iterator[Run]:
+    if file.name == RECORD:
+        yield Run(_checked(read_record(file.parent)), read_weights(file.parent))
         return
     model = file.with_name(layout.WEIGHTS)
     about, weights = read_model(model) if model.exists() else (None, {})
     best = about and about.run
     for record in map(_checked, read_records(file)):
-        yield Outcome(record, weights if run_key(record.settings, record.origin) == best else {})
+        yield Run(record, weights if run_key(record.settings, record.origin) == best else {})
 
 
 _TYPES = TypeAdapter(RunRecord)
@@ -86,16 +83,16 @@ def _checked(record: RunRecord) -> RunRecord:
     return record
 
 
-def _adds_to(runs: store.RunStore, outcome: Outcome) -> bool:
+def _adds_to(store: RunStore, run: Run) -> bool:
     """A stored result is never swapped for another."""
-    record = outcome.record
+    record = run.record
     key = run_key(record.settings, record.origin)
-    stored = runs.record(key)
+    stored = store.record(key)
     if stored is None:
         return True
     if stored.status == "pruned":
         return len(record.epochs) > len(stored.epochs)
-    return bool(outcome.weights) and stored == record and not runs.has_weights(key)
+    return bool(run.weights) and stored == record and not store.has_weights(key)
 
 
 def _explain(error: Exception) -> str:

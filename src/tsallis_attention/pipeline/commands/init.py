@@ -4,14 +4,15 @@ import os
 import shlex
 from pathlib import Path
 
+from tsallis_attention.pipeline import sources
 from tsallis_attention.pipeline.commands.preset import preset_text
 from tsallis_attention.pipeline.commands.study_files import RECORD, git, shipped, write_record
-from tsallis_attention.pipeline.fetch import archives, sources
-from tsallis_attention.pipeline.fetch.source import some
 from tsallis_attention.pipeline.harness import watched
 from tsallis_attention.pipeline.harness.errors import StudyError
 from tsallis_attention.pipeline.harness.layout import METRICS, PARAMS, WATCHED
 from tsallis_attention.pipeline.params.data import Data, data_set_named
+from tsallis_attention.pipeline.sources import archives
+from tsallis_attention.pipeline.sources.source import some
 
 DVC_CONFIG = b"[core]\n    analytics = false\n    check_update = false\n"
 # The first `dvc repro` would replace these.

@@ -13,11 +13,11 @@ from tsallis_attention.images.decode import UnreadableImage, decode_all
 from tsallis_attention.images.find import files_under, is_image
 from tsallis_attention.inference.model_file import About, ModelFileError, read_about
 from tsallis_attention.pipeline import own_models
-from tsallis_attention.pipeline.fetch.imagenette import IMAGENETTE, IMAGEWOOF
-from tsallis_attention.pipeline.fetch.listing import plain_name
 from tsallis_attention.pipeline.harness.errors import StudyError
 from tsallis_attention.pipeline.harness.files import inert
 from tsallis_attention.pipeline.harness.layout import FILES, PACKED
+from tsallis_attention.pipeline.sources.fastai import IMAGENETTE, IMAGEWOOF
+from tsallis_attention.pipeline.sources.listing import plain_name
 from tsallis_attention.training.packed import PackedData
 from tsallis_attention.training.settings import DeviceKind
 

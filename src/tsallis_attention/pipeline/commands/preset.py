@@ -4,7 +4,6 @@ import json
 import re
 from collections.abc import Mapping
 from contextlib import suppress
-from pathlib import Path
 
 from tsallis_attention.pipeline.commands.study_files import set_aside
 from tsallis_attention.pipeline.harness.errors import StudyError
@@ -13,8 +12,7 @@ from tsallis_attention.pipeline.harness.layout import PARAMS, PIPELINE
 from tsallis_attention.pipeline.params.data import Data
 from tsallis_attention.pipeline.params.fields import suggestion
 from tsallis_attention.pipeline.params.load import read_tree
-
-PRESETS = {path.stem: path for path in sorted(Path(__file__).parents[1].glob("presets/*.yaml"))}
+from tsallis_attention.pipeline.presets import PRESETS
 
 
 def main(name: str | None) -> None:

@@ -18,6 +18,7 @@ from tsallis_attention.pipeline.params.load import explain, load_params
 from tsallis_attention.pipeline.params.schema import Params
 from tsallis_attention.pipeline.params.space import Range, Space
 from tsallis_attention.pipeline.runs.runner import Runner
+from tsallis_attention.pipeline.tables import setting_text
 from tsallis_attention.training.settings import Hyperparameters
 
 # Before a search, a setting takes the value of its space that is nearest to these. Most are the
@@ -54,10 +55,7 @@ def main(
     values = _settings(params, arm, assignments)
     pack_images()
 
-    shown = ", ".join(
-        f"{key} {value:.4g}" if isinstance(value, float) else f"{key} {value}"
-        for key, value in values.items()
-    )
+    shown = ", ".join(f"{key} {setting_text(value)}" for key, value in values.items())
     print(f"{arm.name}, seed {seed}: {shown}.")
     with study_lock(), Runner(params, arm) as runner:
         job = runner.seed(arm, Hyperparameters(**values), seed)

@@ -1,12 +1,12 @@
 """The `fetch` stage: decode and resize the images once, and pack them as arrays."""
 
-from tsallis_attention.pipeline.fetch import sources
+from tsallis_attention.pipeline import sources
 from tsallis_attention.pipeline.fetch.pixels import Pixels
-from tsallis_attention.pipeline.fetch.splitting import final_splits
 from tsallis_attention.pipeline.harness import watched
 from tsallis_attention.pipeline.harness.files import inert, write_csv, write_json
 from tsallis_attention.pipeline.harness.layout import FILES, NOTES, PACKED, work_folder
 from tsallis_attention.pipeline.params.schema import Params
+from tsallis_attention.pipeline.sources.splitting import final_splits
 from tsallis_attention.training.packed import write_packed
 
 

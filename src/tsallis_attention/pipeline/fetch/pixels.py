@@ -10,8 +10,8 @@ from rich.filesize import decimal
 from tqdm import tqdm
 
 from tsallis_attention.images.decode import UnreadableImage, decode_all
-from tsallis_attention.pipeline.fetch.source import Samples, Source
 from tsallis_attention.pipeline.harness.errors import StudyError
+from tsallis_attention.pipeline.sources.source import Samples, Source
 from tsallis_attention.training.packed import Split, new_images
 
 

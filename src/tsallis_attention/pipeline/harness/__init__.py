@@ -1,1 +1,1 @@
-"""What every stage runs inside: the study's paths, its lock and its guard against edits."""
+"""What the stages and commands share: the study's paths, files, lock and errors."""

@@ -7,22 +7,10 @@ import numpy as np
 
 from tsallis_attention.pipeline.harness.layout import WEIGHTS
 from tsallis_attention.pipeline.params.model import Model
+from tsallis_attention.pipeline.report.attention_map import Attention, NoMap
 from tsallis_attention.pipeline.report.results import Results
 
 IMAGES = 6
-
-
-class NoMap(Exception):
-    """The message says why a model's attention cannot be laid over its image."""
-
-
-@dataclass(frozen=True)
-class Attention:
-    """The last layer's weights, averaged over heads and over the queries that are classified."""
-
-    patches: np.ndarray  # [images, rows, columns]; 1 is what even attention gives
-    effective_keys: np.ndarray  # [images], at q = 1
-    keys: int
 
 
 @dataclass

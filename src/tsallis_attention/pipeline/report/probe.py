@@ -12,7 +12,7 @@ from torch.overrides import TorchFunctionMode
 from tsallis_attention.models.hybrid import Hybrid
 from tsallis_attention.models.preprocessing import Normalize
 from tsallis_attention.penalty.entropy import effective_keys
-from tsallis_attention.pipeline.report.maps import Attention, NoMap
+from tsallis_attention.pipeline.report.attention_map import Attention, NoMap
 
 # By exact class: a subclass may reorder or merge its tokens.
 TIMM_VITS = {

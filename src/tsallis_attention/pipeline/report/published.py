@@ -1,13 +1,11 @@
 """The paper's numbers, for the arms that follow its protocol."""
 
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from tsallis_attention.pipeline.harness.layout import Arm
 from tsallis_attention.pipeline.params.load import load_params
 from tsallis_attention.pipeline.params.schema import Params
-
-PRESETS = Path(__file__).parents[1] / "presets"
+from tsallis_attention.pipeline.presets import PRESETS
 
 
 class Published(NamedTuple):
@@ -30,7 +28,7 @@ TABLE_2 = [
 
 def published(params: Params) -> dict[Arm, Published]:
     """An arm follows the paper if it is an arm of the `paper` or `table2` preset, by any name."""
-    presets = [load_params(PRESETS / f"{name}.yaml") for name in ("paper", "table2")]
+    presets = [load_params(PRESETS[name]) for name in ("paper", "table2")]
     return {
         arm: row
         for arm in params.arms

@@ -7,7 +7,7 @@ import numpy as np
 from tsallis_attention.pipeline.findings import Comparison, level, show, span
 from tsallis_attention.pipeline.harness.layout import Arm
 from tsallis_attention.pipeline.report.results import Results
-from tsallis_attention.pipeline.tables import SETTING_COLUMNS
+from tsallis_attention.pipeline.tables import SETTING_COLUMNS, setting_text
 
 
 class Table(NamedTuple):
@@ -55,7 +55,10 @@ def settings_table(results: Results) -> Table:
     rows = {arm: results.settings(arm) for arm in results.params.arms}
     names = [name for name in SETTING_COLUMNS if any(row.get(name) for row in rows.values())]
     groups = [
-        [[*arm, *(_setting(rows[arm].get(name)) for name in names)] for arm in results.arms(model)]
+        [
+            [*arm, *(setting_text(rows[arm].get(name)) for name in names)]
+            for arm in results.arms(model)
+        ]
         for model in results.models
     ]
     return Table(["model", "variant", *(name.replace("_", " ") for name in names)], groups, 2)
@@ -89,9 +92,3 @@ def _test_cells(test: dict[str, Any]) -> list[str]:
 
 def _mean_and_std(mean: float | None, std: float | None) -> str:
     return show(mean, ".2f", 100) + ("" if std is None else f" ± {100 * std:.2f}")
-
-
-def _setting(value: object) -> str:
-    if isinstance(value, bool):
-        return "yes" if value else "no"
-    return "" if value is None else f"{value:.4g}" if isinstance(value, float) else str(value)

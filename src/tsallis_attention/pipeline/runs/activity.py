@@ -6,6 +6,7 @@ from threading import Lock
 from filelock import FileLock, Timeout
 
 from tsallis_attention.pipeline.harness.layout import work_folder
+from tsallis_attention.training.files import replacing
 
 FILE = "running.json"
 LOCK = "running.lock"
@@ -33,9 +34,8 @@ class Activity:
         self._alive.release()
 
     def _write(self) -> None:
-        partial = work_folder() / f"{FILE}.partial"
-        partial.write_text(json.dumps(self._running), encoding="utf-8")
-        partial.replace(work_folder() / FILE)
+        with replacing(work_folder() / FILE) as file:
+            file.write(json.dumps(self._running).encode())
 
 
 def running() -> dict[str, str]:

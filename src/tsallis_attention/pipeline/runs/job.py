@@ -1,16 +1,12 @@
 """What the driver and its workers say to each other. Importing this does not import torch."""
 
 from dataclasses import asdict, dataclass
-from typing import Any, NamedTuple, Self
-
-import numpy as np
+from typing import Any, Self
 
 from tsallis_attention.pipeline.runs.pruning import Pruner
 from tsallis_attention.training.identity import run_key
 from tsallis_attention.training.record import Origin, RunRecord
 from tsallis_attention.training.settings import Numerics, RunSettings
-
-Weights = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -48,11 +44,6 @@ class Job:
     @property
     def key(self) -> str:
         return run_key(self.settings, self.origin)
-
-
-class Outcome(NamedTuple):
-    record: RunRecord
-    weights: Weights
 
 
 class OutOfMemory(Exception):

@@ -144,12 +144,12 @@ class Runner(Catalog):
             self._activity.set(job.label, f"{count}, accuracy {epoch.select_accuracy:.4f}")
 
         self._activity.set(job.label, "starting")
-        record, weights = self._workers.train(job, self.store.checkpoint(job.key), on_epoch)
+        run = self._workers.train(job, self.store.checkpoint(job.key), on_epoch)
         with self._storing:
-            self.store.put(record, weights)
+            self.store.put(run)
             self._trained += 1
         self._activity.set(job.label, None)
-        if record.status != "finished":
+        if (record := run.record).status != "finished":
             print(f"{job.label} {record.status}: {record.reason}")
         return record
 

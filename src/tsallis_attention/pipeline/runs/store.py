@@ -3,18 +3,20 @@
 import json
 from pathlib import Path
 
-import numpy as np
-
 from tsallis_attention.pipeline.harness.layout import work_folder
-from tsallis_attention.pipeline.runs.job import Platform, Weights
+from tsallis_attention.pipeline.runs.job import Platform
 from tsallis_attention.training.files import replacing
+from tsallis_attention.training.folder import (
+    CHECKPOINT,
+    WEIGHTS,
+    read_record,
+    read_weights,
+    write_run,
+)
 from tsallis_attention.training.identity import run_key
-from tsallis_attention.training.record import RunRecord
+from tsallis_attention.training.record import Run, RunRecord, Weights
 
 FORMAT = 1
-RECORD = "record.json"
-WEIGHTS = "weights.npz"
-CHECKPOINT = "checkpoint.npz"
 
 
 class RunStore:
@@ -29,7 +31,7 @@ class RunStore:
 
     def record(self, key: str) -> RunRecord | None:
         try:
-            return RunRecord.from_dict(json.loads((self.root / key / RECORD).read_bytes()))
+            return read_record(self.root / key)
         except (FileNotFoundError, json.JSONDecodeError):
             return None
 
@@ -37,24 +39,15 @@ class RunStore:
         return (self.root / key / WEIGHTS).exists()
 
     def weights(self, key: str) -> Weights:
-        return read_weights(self.root / key / WEIGHTS)
+        return read_weights(self.root / key)
 
     def checkpoint(self, key: str) -> Path:
         (self.root / key).mkdir(parents=True, exist_ok=True)
         return self.root / key / CHECKPOINT
 
-    def put(self, record: RunRecord, weights: Weights) -> None:
-        folder = self.root / run_key(record.settings, record.origin)
-        self._remember(Platform.of(record))
-        # A GPU may not repeat a run exactly, so an older record must never meet newer weights.
-        (folder / RECORD).unlink(missing_ok=True)
-        (folder / WEIGHTS).unlink(missing_ok=True)
-        if weights:
-            with replacing(folder / WEIGHTS) as file:
-                np.savez(file, allow_pickle=False, **weights)
-        with replacing(folder / RECORD) as file:
-            file.write(json.dumps(record.to_dict()).encode())
-        (folder / CHECKPOINT).unlink(missing_ok=True)
+    def put(self, run: Run) -> None:
+        self._remember(Platform.of(run.record))
+        write_run(self.root / run_key(run.record.settings, run.record.origin), run)
 
     def platforms(self) -> list[Platform]:
         """Those that runs were made on, the latest first."""
@@ -68,8 +61,3 @@ class RunStore:
             ordered = dict.fromkeys([platform, *known])
             with replacing(self._platforms) as file:
                 file.write(json.dumps([each.to_dict() for each in ordered], indent=2).encode())
-
-
-def read_weights(path: Path) -> Weights:
-    with np.load(path, allow_pickle=False) as arrays:
-        return dict(arrays)

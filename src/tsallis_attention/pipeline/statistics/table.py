@@ -6,7 +6,7 @@ from typing import Any
 from tsallis_attention.pipeline import findings
 from tsallis_attention.pipeline.findings import Records, show
 from tsallis_attention.pipeline.params.schema import Params
-from tsallis_attention.pipeline.tables import SETTING_COLUMNS, setting_row
+from tsallis_attention.pipeline.tables import SETTING_COLUMNS, setting_row, setting_text
 
 
 def markdown(params: Params, summary: dict[str, Any], records: Records) -> str:
@@ -41,8 +41,7 @@ def markdown(params: Params, summary: dict[str, Any], records: Records) -> str:
     settings = []
     for arm, runs in records.items():
         row = setting_row(runs[0].settings, params.data.image_size)
-        cells = [row.get(name, "") for name in SETTING_COLUMNS]
-        settings.append([*arm, *(f"{c:.4g}" if isinstance(c, float) else str(c) for c in cells)])
+        settings.append([*arm, *(setting_text(row.get(name)) for name in SETTING_COLUMNS)])
     sections = [
         f"# Accuracy on {params.data.name} at {params.data.image_size} px",
         *(f"**{verdict.headline}** {verdict.evidence}" for verdict in verdicts),

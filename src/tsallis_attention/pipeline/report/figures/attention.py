@@ -7,8 +7,9 @@ from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from PIL import Image
 
+from tsallis_attention.pipeline.report.attention_map import Attention
 from tsallis_attention.pipeline.report.figures import look
-from tsallis_attention.pipeline.report.maps import IMAGES, Attention, Maps
+from tsallis_attention.pipeline.report.maps import IMAGES, Maps
 from tsallis_attention.pipeline.report.results import Results
 
 LARGEST_TILE = 128  # pixels; the page embeds one tile for each image and arm

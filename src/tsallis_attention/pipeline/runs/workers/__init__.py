@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Protocol
 
 from tsallis_attention.pipeline.harness.errors import StudyError
-from tsallis_attention.pipeline.runs.job import Job, Outcome, Platform
-from tsallis_attention.training.record import Epoch
+from tsallis_attention.pipeline.runs.job import Job, Platform
+from tsallis_attention.training.record import Epoch, Run
 from tsallis_attention.training.settings import Numerics
 
 OnEpoch = Callable[[Epoch], None]
@@ -31,7 +31,7 @@ class Workers(Protocol):
     def open(self, numerics: Numerics, run_bytes: int) -> int:
         """Get ready for runs that need this much memory. Return how many may be handed over."""
 
-    def train(self, job: Job, checkpoint: Path, on_epoch: OnEpoch) -> Outcome:
+    def train(self, job: Job, checkpoint: Path, on_epoch: OnEpoch) -> Run:
         """Make one run. Called from many threads."""
 
     def stop(self) -> None:

@@ -12,10 +12,11 @@ import numpy as np
 
 from tsallis_attention.pipeline.harness.errors import StudyError
 from tsallis_attention.pipeline.harness.layout import PACKED
-from tsallis_attention.pipeline.runs.job import Job, Outcome, OutOfMemory, Platform
+from tsallis_attention.pipeline.runs.job import Job, OutOfMemory, Platform
 from tsallis_attention.pipeline.runs.workers import OnEpoch, Stopped, out_of_memory_alone
 from tsallis_attention.pipeline.runs.workers.capacity import requested_workers, runs_per_gpu
 from tsallis_attention.training.files import replacing
+from tsallis_attention.training.record import Run
 from tsallis_attention.training.settings import Numerics
 
 # The second keeps a call that comes after a shutdown from starting a cluster of its own.
@@ -84,7 +85,7 @@ class RayWorkers:
             self._whole = cpus | {"memory": int(_most("memory"))}
         return requested_workers() or MAX_IN_FLIGHT
 
-    def train(self, job: Job, checkpoint: Path, on_epoch: OnEpoch) -> Outcome:
+    def train(self, job: Job, checkpoint: Path, on_epoch: OnEpoch) -> Run:
         losses = 0
         while True:
             resume_from = checkpoint.read_bytes() if checkpoint.exists() else None
@@ -95,7 +96,7 @@ class RayWorkers:
                 stream = self._train.options(**share).remote(self._parcel, job, resume_from)
                 self._streams.add(stream)
             try:
-                while not isinstance(event := _get(next(stream)), Outcome):
+                while not isinstance(event := _get(next(stream)), Run):
                     if event.checkpoint:
                         with replacing(checkpoint) as file:
                             file.write(event.checkpoint)

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import ray
 from filelock import FileLock
 
-from tsallis_attention.pipeline.runs.job import Job, Outcome, Platform
+from tsallis_attention.pipeline.runs.job import Job, Platform
 from tsallis_attention.training.packed import PackedData
-from tsallis_attention.training.record import Epoch
+from tsallis_attention.training.record import Epoch, Run
 
 
 class Parcel(NamedTuple):
@@ -33,7 +33,7 @@ def resolve(parcel: Parcel, *choices: Any) -> tuple[Platform, list[int]]:
     return tasks.resolve(_unpack(parcel), *choices), tasks.gpu_bytes()
 
 
-def train(parcel: Parcel, job: Job, resume_from: bytes | None) -> Iterator[Progress | Outcome]:
+def train(parcel: Parcel, job: Job, resume_from: bytes | None) -> Iterator[Progress | Run]:
     """Stream each checkpoint to the driver, where it outlives this node."""
     from tsallis_attention.pipeline.runs.workers import tasks
 

@@ -10,13 +10,14 @@ from threading import Condition, Thread
 from typing import Any
 
 from tsallis_attention.pipeline.harness.layout import PACKED
-from tsallis_attention.pipeline.runs.job import Job, Outcome, OutOfMemory, Platform
+from tsallis_attention.pipeline.runs.job import Job, OutOfMemory, Platform
 from tsallis_attention.pipeline.runs.workers import OnEpoch, Stopped, out_of_memory_alone
 from tsallis_attention.pipeline.runs.workers.capacity import (
     physical_cores,
     requested_workers,
     seats,
 )
+from tsallis_attention.training.record import Run
 from tsallis_attention.training.settings import Numerics
 
 KILLED = -9  # how Linux ends a process when memory runs out
@@ -93,7 +94,7 @@ class LocalWorkers:
                 self._live.pop().close()
         return len(devices)
 
-    def train(self, job: Job, checkpoint: Path, on_epoch: OnEpoch) -> Outcome:
+    def train(self, job: Job, checkpoint: Path, on_epoch: OnEpoch) -> Run:
         while True:
             process = self._take()
             try:

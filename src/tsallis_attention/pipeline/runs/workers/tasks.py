@@ -9,12 +9,12 @@ import torch
 
 from tsallis_attention.models.architecture import UnusableModel
 from tsallis_attention.pipeline.harness.errors import StudyError
-from tsallis_attention.pipeline.runs.job import Job, Outcome, OutOfMemory, Platform
+from tsallis_attention.pipeline.runs.job import Job, OutOfMemory, Platform
 from tsallis_attention.pipeline.runs.workers import OnEpoch
 from tsallis_attention.training.identity import current_origin
 from tsallis_attention.training.numerics import resolve_numerics
 from tsallis_attention.training.packed import PackedData
-from tsallis_attention.training.record import Epoch
+from tsallis_attention.training.record import Epoch, Run
 from tsallis_attention.training.run import train
 from tsallis_attention.training.settings import Numerics
 
@@ -38,7 +38,7 @@ def gpu_bytes() -> list[int]:
     return [torch.cuda.get_device_properties(gpu).total_memory for gpu in range(count)]
 
 
-def execute(data: PackedData, job: Job, gpu: int, checkpoint: Path, on_epoch: OnEpoch) -> Outcome:
+def execute(data: PackedData, job: Job, gpu: int, checkpoint: Path, on_epoch: OnEpoch) -> Run:
     if (origin := current_origin(data)) != job.origin:
         raise StudyError(f"a worker has {origin}, and the study has {job.origin}")
     if job.settings.numerics.device == "cuda":
@@ -49,7 +49,7 @@ def execute(data: PackedData, job: Job, gpu: int, checkpoint: Path, on_epoch: On
 
     with training_faults():
         run = train(job.settings, data, checkpoint, on_epoch, should_prune)
-    return Outcome(run.record, run.weights if job.keep_weights else {})
+    return run if job.keep_weights else Run(run.record, {})
 
 
 @contextmanager

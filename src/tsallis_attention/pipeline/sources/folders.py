@@ -4,9 +4,9 @@ from collections import Counter
 from pathlib import Path
 
 from tsallis_attention.images.find import files_under, is_image, suffix_of
-from tsallis_attention.pipeline.fetch.listing import Entry, source_of, split_named
-from tsallis_attention.pipeline.fetch.source import Source, some
 from tsallis_attention.pipeline.harness.errors import StudyError
+from tsallis_attention.pipeline.sources.listing import Entry, source_of, split_named
+from tsallis_attention.pipeline.sources.source import Source, some
 
 LAYOUTS = "CLASS/image.jpg, or train/CLASS/image.jpg beside val/ or test/"
 

@@ -6,9 +6,9 @@ import sys
 from importlib import import_module
 
 from tsallis_attention.pipeline.harness.errors import StudyError, reported
-from tsallis_attention.pipeline.harness.guard import InputGuard
 from tsallis_attention.pipeline.harness.lock import study_lock
 from tsallis_attention.pipeline.harness.watched import KINDS
+from tsallis_attention.pipeline.launch.guard import InputGuard
 from tsallis_attention.pipeline.params.load import read_tree, validate
 from tsallis_attention.pipeline.params.schema import Params
 

@@ -8,14 +8,14 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from tsallis_attention.images.find import files_under
-from tsallis_attention.pipeline.fetch import archives, folders, table
-from tsallis_attention.pipeline.fetch.cifar import CIFAR10, CIFAR100, Cifar
-from tsallis_attention.pipeline.fetch.digits import Digits
-from tsallis_attention.pipeline.fetch.imagenette import Subset, imagenette, imagewoof
-from tsallis_attention.pipeline.fetch.source import Source
 from tsallis_attention.pipeline.harness.errors import StudyError
 from tsallis_attention.pipeline.harness.layout import study_folder
 from tsallis_attention.pipeline.params.data import Data
+from tsallis_attention.pipeline.sources import archives, folders, table
+from tsallis_attention.pipeline.sources.cifar import CIFAR10, CIFAR100, Cifar
+from tsallis_attention.pipeline.sources.digits import Digits
+from tsallis_attention.pipeline.sources.fastai import Subset, imagenette, imagewoof
+from tsallis_attention.pipeline.sources.source import Source
 
 NAMED: dict[str, Digits | Subset | Cifar] = {
     "digits": Digits(),

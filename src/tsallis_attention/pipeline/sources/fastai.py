@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from tsallis_attention.pipeline.fetch.download import Archive, unpacked
-from tsallis_attention.pipeline.fetch.source import Counts, Sample, Source
 from tsallis_attention.pipeline.harness.errors import StudyError
+from tsallis_attention.pipeline.sources.download import Archive, unpacked
+from tsallis_attention.pipeline.sources.source import Counts, Sample, Source
 
 HOST = "https://s3.amazonaws.com/fast-ai-imageclas"
 

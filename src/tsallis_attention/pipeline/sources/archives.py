@@ -13,8 +13,8 @@ from typing import IO, NamedTuple
 from rich.filesize import decimal
 
 from tsallis_attention.images.find import is_litter
-from tsallis_attention.pipeline.fetch.source import MAX_IMAGES
 from tsallis_attention.pipeline.harness.errors import StudyError
+from tsallis_attention.pipeline.sources.source import MAX_IMAGES
 
 SUFFIXES = (".zip", ".tar", ".tgz", ".tar.gz", ".tbz2", ".tar.bz2", ".txz", ".tar.xz")
 MAX_BYTES = 500 * 10**9

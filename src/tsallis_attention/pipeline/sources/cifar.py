@@ -5,9 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
-from tsallis_attention.pipeline.fetch.download import Archive, unpacked
-from tsallis_attention.pipeline.fetch.source import Counts, Sample, Samples, Source
 from tsallis_attention.pipeline.harness.errors import StudyError
+from tsallis_attention.pipeline.sources.download import Archive, unpacked
+from tsallis_attention.pipeline.sources.source import Counts, Sample, Samples, Source
 
 HOST = "https://www.cs.toronto.edu/~kriz"
 SHAPE = (3, 32, 32)

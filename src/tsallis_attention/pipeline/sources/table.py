@@ -12,10 +12,10 @@ from charset_normalizer import from_bytes
 
 from tsallis_attention.images.decode import SUFFIXES as IMAGE_SUFFIXES
 from tsallis_attention.images.find import suffix_of
-from tsallis_attention.pipeline.fetch.listing import Entry, source_of, split_named
-from tsallis_attention.pipeline.fetch.source import Source, some
 from tsallis_attention.pipeline.harness.errors import StudyError
 from tsallis_attention.pipeline.params.data import Data
+from tsallis_attention.pipeline.sources.listing import Entry, source_of, split_named
+from tsallis_attention.pipeline.sources.source import Source, some
 
 SUFFIXES = (".csv", ".tsv", ".txt")
 MAX_BYTES = 500 * 10**6

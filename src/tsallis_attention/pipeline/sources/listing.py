@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tsallis_attention.pipeline.fetch.source import MAX_IMAGES, Sample, Source, some
 from tsallis_attention.pipeline.harness.errors import StudyError
+from tsallis_attention.pipeline.sources.source import MAX_IMAGES, Sample, Source, some
 
 # Such as `Train`, `valid`, `test_set` and `seg_test`.
 _SPLIT = re.compile(

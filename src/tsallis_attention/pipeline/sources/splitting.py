@@ -5,9 +5,9 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 from itertools import chain
 
-from tsallis_attention.pipeline.fetch.source import Samples, Source, some
 from tsallis_attention.pipeline.harness.errors import StudyError
 from tsallis_attention.pipeline.params.data import Data
+from tsallis_attention.pipeline.sources.source import Samples, Source, some
 
 
 def final_splits(source: Source, data: Data) -> tuple[dict[str, Samples], list[str]]:

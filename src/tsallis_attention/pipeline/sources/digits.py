@@ -1,7 +1,7 @@
 """The 1,797 handwritten digits that come with scikit-learn (Alpaydin and Kaynak, UCI)."""
 
-from tsallis_attention.pipeline.fetch.source import Counts, Sample, Source
-from tsallis_attention.pipeline.fetch.splitting import split_off
+from tsallis_attention.pipeline.sources.source import Counts, Sample, Source
+from tsallis_attention.pipeline.sources.splitting import split_off
 
 SCORING_SHARE = 0.25
 BRIGHTEST = 16
