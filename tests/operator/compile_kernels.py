@@ -36,7 +36,7 @@ def both_passes(dtype, size, everything=False, q=1.5):
     if everything:
         words = torch.zeros(120, dtype=torch.int32)
         extras = [torch.zeros(1, 1, 40, 40), torch.tensor(q), torch.tensor(q / 10), words, True]
-    problem = Problem(x, x, x, *extras, 0.2)
+    problem = Problem(x, x, x, *extras, 0.2, False)
     saved = launch.forward(problem)
     launch.backward(problem, saved, saved.output, saved.entropy, everything)
 

@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from tsallis_attention.models.architecture import NORM_GROUPS
-from tsallis_attention.models.compiled import compiled
+from tsallis_attention.penalty.compiled import compiled
 
 
 def norm_gelu_pool(y: Tensor, bias: Tensor, norm: nn.GroupNorm, pooled: bool) -> Tensor:

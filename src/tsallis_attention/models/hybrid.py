@@ -6,10 +6,10 @@ import torch
 from torch import Tensor, nn
 
 from tsallis_attention.models.architecture import Architecture
-from tsallis_attention.models.compiled import compiled
 from tsallis_attention.models.stem import Stem
 from tsallis_attention.models.transformer import Block
 from tsallis_attention.penalty.attention import RowEntropy
+from tsallis_attention.penalty.compiled import compiled
 from tsallis_attention.penalty.dropout import draw_words
 
 

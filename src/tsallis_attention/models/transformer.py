@@ -47,10 +47,17 @@ class Block(nn.Module):
         packed = self.qkv(self.norm1(x)).unflatten(-1, (3, self.heads, -1))
         query, key, value = (part.transpose(1, 2) for part in packed.unbind(2))
         query, key = self.query_norm(query), self.key_norm(key)
-        if q is None:
-            mixed, rows = F.scaled_dot_product_attention(query[:, :, wanted], key, value), None
+        # A CPU's bfloat16 products are so fast that eager steps between them would take most of
+        # the time. Our operator then beats SDPA, even where its entropy is not wanted.
+        compile_steps = (
+            torch.compiler.is_compiling() and value.is_cpu and value.dtype == torch.bfloat16
+        )
+        if q is not None:
+            mixed, rows = attend(query, key, value, q=q, compile_steps=compile_steps)
+        elif compile_steps and not self.cls_only:
+            mixed, rows = attend(query, key, value, q=1, compile_steps=True)[0], None
         else:
-            mixed, rows = attend(query, key, value, q=q)
+            mixed, rows = F.scaled_dot_product_attention(query[:, :, wanted], key, value), None
         x = x[:, wanted] + drop(self.proj(mixed[:, :, wanted].transpose(1, 2).flatten(2)), 0)
         hidden = drop(F.gelu(self.expand(self.norm2(x))), 1)
         return x + drop(self.contract(hidden), 2), rows

@@ -55,8 +55,12 @@ def attend(
     scale: float | None = None,
     enable_gqa: bool = False,
     q: float | Tensor = 1.5,
+    compile_steps: bool = False,
 ) -> tuple[Tensor, RowEntropy]:
-    """`attention_with_entropy`, with each row's effective and visible keys as well."""
+    """`attention_with_entropy`, with each row's effective and visible keys as well.
+
+    `compile_steps` speeds up the form that CPUs use, at the price of a compilation for each shape.
+    """
     device = query.device
     if torch.is_autocast_enabled(device.type) and query.dtype != torch.float64:
         dtype = torch.get_autocast_dtype(device.type)
@@ -90,8 +94,9 @@ def attend(
         if isinstance(dropout_p, Tensor) or dropout_p > 0:
             rate = _scalar(dropout_p, dtype, device)
             words = draw_words(key.shape[2] + math.prod(rows_shape), device=device)
+        q = _scalar(q, dtype, device)
         output, entropy, statistics = fused_attention(
-            query, key, value, attn_mask, _scalar(q, dtype, device), rate, words, is_causal, scale
+            query, key, value, attn_mask, q, rate, words, is_causal, scale, compile_steps
         )
     rows = RowEntropy(entropy, statistics[0], statistics[1])
     if len(leading) == 2:

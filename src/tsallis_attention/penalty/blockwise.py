@@ -1,7 +1,6 @@
 """The fused operator in PyTorch, a cache-sized block of whole rows at a time.
 
-It needs no compiler and runs on any device. Scores are kept in base 2, since exp2 takes half
-the time of exp.
+It runs on any device, and needs no compiler unless the problem asks for compiled steps.
 """
 
 import math
@@ -12,14 +11,16 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from tsallis_attention.penalty.compiled import compiled
 from tsallis_attention.penalty.dropout import kept, survivor_scale
 from tsallis_attention.penalty.entropy import NEAR_ONE, max_entropy, power_log, renyi_from_tsallis
 from tsallis_attention.penalty.problem import Forward, Gradients, Problem, hiding_level
+from tsallis_attention.penalty.score_steps import LN2, Arithmetic, differentiate, weigh, widen
 
 SCORES_PER_THREAD = 530_000
+SCORES_WHEN_COMPILED = 1_400_000  # fewer passes need less cache, and a call costs more
 SCORES_ON_ACCELERATOR = 2**24
 MIN_ROWS = 128  # fewer make the matrix products slow
-LN2 = math.log(2)
 
 
 def cpu_has_bf16() -> bool:
@@ -33,19 +34,17 @@ def forward(problem: Problem) -> Forward:
     output, statistics = problem.new_output(), problem.new_rows(4)
     renyi, visible, lse, total = statistics
     peak, mass = problem.new_rows(2)
+    step = compiled(weigh) if problem.compile_steps else weigh
     for heads, key, value, parts in blocks:
         for block in parts:
             rows = (*heads, block.queries)
             query = blocks.operand(problem.query[rows])
             scores, visible[rows] = blocks.scores(block, query, key)
-            top = scores.amax(-1, keepdim=True).clamp_min_(torch.finfo(scores.dtype).min)
-            weights, terms = blocks.exponentiate(scores.sub_(top))
-            # The top key has weight 1, so the clamp changes only rows with no visible key.
-            row_mass = weights.sum(-1, keepdim=True).clamp_min_(1)
-            peak[rows], mass[rows], total[rows] = top[..., 0], row_mass[..., 0], terms.sum(-1)
-            if problem.dropout_rate is not None:
-                weights.mul_(blocks.dropout(block))
-            torch.div(blocks.operand(weights) @ value[:, :, block.keys], row_mass, out=output[rows])
+            weights, top, row_mass, total[rows] = step(
+                scores, blocks.dropout(block), blocks.arithmetic
+            )
+            peak[rows], mass[rows] = top[..., 0], row_mass[..., 0]
+            torch.div(weights @ value[:, :, block.keys], row_mass, out=output[rows])
 
     # So far the terms are those of the weights; dividing by their mass gives those of p.
     log_mass = mass.log()
@@ -68,10 +67,10 @@ def backward(
     blocks = _Blocks(problem)
     q, dtype = blocks.q, saved.entropy.dtype
     _, visible, lse, total = saved.statistics.unsqueeze(-1)
-    # d_scores = p * (d_p - offset) - pull * term(p)
     pull = d_entropy.unsqueeze(-1) * (q if blocks.near_one else q / (q - 1))
     pull = (pull / max_entropy(visible, q)).masked_fill_(visible < 2, 0)
     pulled_total = pull * total
+    step = compiled(differentiate) if problem.compile_steps else differentiate
 
     gradients = problem.new_gradients(problem.query.dtype, mask_learns)
     for heads, key, value, parts in blocks:
@@ -82,16 +81,17 @@ def backward(
             query, d_mixed = blocks.operand(problem.query[rows]), blocks.operand(d_output[rows])
             offset = (d_mixed.to(dtype) * saved.output[rows]).sum(-1, keepdim=True)
             scores, _ = blocks.scores(block, query, key, count=False)
-            p, terms = blocks.exponentiate(scores.sub_(lse[rows]).clamp_max_(0))
-            d_p = blocks.product_into(2, d_mixed, value[:, :, keys], 1)
-            dropped = p
-            if problem.dropout_rate is not None:
-                dropout = blocks.dropout(block)
-                d_p.mul_(dropout)
-                dropped = dropout.mul_(p)
-            _add_product(d_value[..., keys], d_mixed.mT, blocks.operand(dropped), 1)
-            d_scores = d_p.sub_(offset.sub_(pulled_total[rows])).mul_(p)
-            d_scores.addcmul_(terms, pull[rows], value=-1)
+            dropped, d_scores = step(
+                scores,
+                blocks.product_into(1, d_mixed, value[:, :, keys], 1),
+                blocks.dropout(block),
+                lse[rows],
+                offset.sub_(pulled_total[rows]),
+                pull[rows],
+                blocks.arithmetic,
+                dtype if mask_learns else blocks.operand_dtype,
+            )
+            _add_product(d_value[..., keys], d_mixed.mT, dropped, 1)
             if gradients.mask is not None:
                 part = block.of_mask(gradients.mask)
                 part.add_(d_scores.sum_to_size(part.shape))
@@ -124,19 +124,27 @@ class _Blocks:
         dtype = problem.wide_dtype
         native = query.is_cpu and query.dtype == torch.bfloat16 and cpu_has_bf16()
         self.operand_dtype = query.dtype if native else dtype
-        # Smaller weights count as 0: their products would be subnormal, which is very slow.
-        self.floor = math.log2(torch.finfo(dtype).tiny) / 2
 
         batch, heads, queries, _ = query.shape
         self.keys = keys = problem.key.shape[2]
         threads = torch.get_num_threads()
-        budget = SCORES_PER_THREAD * threads if query.is_cpu else SCORES_ON_ACCELERATOR
+        per_thread = SCORES_WHEN_COMPILED if problem.compile_steps else SCORES_PER_THREAD
+        budget = per_thread * threads if query.is_cpu else SCORES_ON_ACCELERATOR
         # Short causal blocks skip most of the hidden half.
         rows = MIN_ROWS if problem.causal else max(MIN_ROWS, budget // threads // keys)
         rows = _even_step(queries, rows)
         matrices = max(1, budget // (rows * keys * threads)) * threads
         self.steps = _even_step(batch, matrices // heads), min(heads, matrices), rows
-        self.buffers = query.new_empty((3, math.prod(self.steps) * keys), dtype=dtype)
+        size = math.prod(self.steps) * keys
+        self.buffers = query.new_empty((2, size), dtype=self.operand_dtype)
+        self.arithmetic = Arithmetic(
+            q=problem.q if problem.compile_steps else self.q,
+            form="shannon" if self.q == 1 else "near one" if self.near_one else "power",
+            scale=problem.scale / LN2,
+            wide=dtype,
+            operand=self.operand_dtype,
+            spare=None if problem.compile_steps else query.new_empty(size, dtype=dtype),
+        )
 
     def __iter__(self) -> Iterator[tuple[tuple[slice, slice], Tensor, Tensor, list[_Block]]]:
         """A few heads at a time: where they are, their keys and values, and their blocks."""
@@ -160,14 +168,12 @@ class _Blocks:
     def operand(self, x: Tensor) -> Tensor:
         return x.contiguous().to(self.operand_dtype)
 
-    def buffer(self, index: int, shape: tuple[int, ...]) -> Tensor:
-        return self.buffers[index, : math.prod(shape)].view(shape)
-
     def product_into(self, index: int, rows: Tensor, columns: Tensor, scale: float) -> Tensor:
-        """`scale * rows @ columns.mT`, in a buffer."""
-        out = self.buffer(index, (*rows.shape[:3], columns.shape[2]))
-        if rows.dtype != out.dtype:
-            return out.copy_(rows @ columns.mT).mul_(scale)
+        """`rows @ columns.mT` in a buffer, times `scale` if that is wide."""
+        shape = (*rows.shape[:3], columns.shape[2])
+        out = self.buffers[index, : math.prod(shape)].view(shape)
+        if out.dtype != self.arithmetic.wide:  # in bfloat16, a scaled product is 6 times as slow
+            return torch.matmul(rows, columns.mT, out=out)
         out.flatten(0, 1).baddbmm_(
             rows.flatten(0, 1), columns.flatten(0, 1).mT, beta=0, alpha=scale
         )
@@ -176,12 +182,13 @@ class _Blocks:
     def scores(
         self, block: _Block, query: Tensor, key: Tensor, count: bool = True
     ) -> tuple[Tensor, Tensor | int]:
-        """Base-2 scores with hidden keys at -inf, and each row's number of visible keys."""
+        """Scores for `widen`, with hidden keys at -inf, and each row's number of visible keys."""
         problem, keys, first = self.problem, block.keys.stop, block.queries.start
-        scores = self.product_into(0, query, key[:, :, block.keys], problem.scale / LN2)
+        scores = self.product_into(0, query, key[:, :, block.keys], self.arithmetic.scale)
+        if problem.mask is None and not problem.causal:
+            return scores, keys
+        scores = widen(scores, self.arithmetic)
         if problem.mask is None:
-            if not problem.causal:
-                return scores, keys
             diagonal = scores[..., first:]
             diagonal.add_(scores.new_full(diagonal.shape[2:], -math.inf).triu_(1))
             seen = torch.arange(first + 1, block.queries.stop + 1, device=scores.device)
@@ -196,29 +203,13 @@ class _Blocks:
         scores.add_(torch.where(visible, 0 if boolean else mask, -math.inf), alpha=1 / LN2)
         return scores, visible.sum(-1) if count else 0
 
-    def exponentiate(self, log2_x: Tensor) -> tuple[Tensor, Tensor]:
-        """x and term(x), overwriting the argument."""
-        other = self.buffer(1, log2_x.shape)
-        if not self.near_one:
-            terms = self._exp2(torch.mul(log2_x, self.q, out=other))
-            return self._exp2(log2_x), terms
-        if self.q == 1:
-            terms = torch.clamp_min(log2_x, self.floor, out=other).mul_(LN2)
-        else:
-            terms = torch.clamp_min(log2_x, self.floor, out=other)
-            terms.mul_((self.q - 1) * LN2).expm1_().div_(self.q - 1)
-        x = self._exp2(log2_x)
-        return x, terms.mul_(x)
-
-    def dropout(self, block: _Block) -> Tensor:
+    def dropout(self, block: _Block) -> Tensor | None:
         """0 for a dropped weight, and the survivors' scale for the rest."""
         rate, words = self.problem.dropout_rate, self.problem.dropout_words
-        assert rate is not None and words is not None
+        if rate is None or words is None:
+            return None
         row_words = words[self.keys :].view(self.problem.query.shape[:3])
         return kept(row_words[block[:3]], words[block.keys], rate) * survivor_scale(rate)
-
-    def _exp2(self, x: Tensor) -> Tensor:
-        return torch.threshold_(x, self.floor, -math.inf).exp2_()
 
 
 def _add_product(total: Tensor, left: Tensor, right: Tensor, scale: float) -> None:

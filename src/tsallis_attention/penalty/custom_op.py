@@ -14,7 +14,7 @@ from tsallis_attention.penalty.problem import Forward, Problem
 _HAS_TRITON = find_spec("triton") is not None
 _PROBLEM = (
     "Tensor query, Tensor key, Tensor value, Tensor? mask, Tensor q, "
-    "Tensor? dropout_rate, Tensor? dropout_words, bool causal, float scale"
+    "Tensor? dropout_rate, Tensor? dropout_words, bool causal, float scale, bool compile_steps"
 )
 
 
@@ -76,7 +76,7 @@ def _(
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
-    *tensors, ctx.causal, ctx.scale = inputs
+    tensors, ctx.options = inputs[:-3], inputs[-3:]
     ctx.save_for_backward(*output, *tensors)
     ctx.mark_non_differentiable(output[2])
     ctx.set_materialize_grads(False)
@@ -92,13 +92,12 @@ def _differentiate(
         torch.zeros_like(entropy) if d_entropy is None else d_entropy,
         ctx.needs_input_grad[3],
         *tensors,
-        ctx.causal,
-        ctx.scale,
+        *ctx.options,
     )
     key_heads = tensors[1].shape[1]
     if key_heads != d_key.shape[1]:
         d_key, d_value = (x.unflatten(1, (key_heads, -1)).sum(2) for x in (d_key, d_value))
-    return d_query, d_key, d_value, d_mask[0] if d_mask else None, *[None] * 5
+    return d_query, d_key, d_value, d_mask[0] if d_mask else None, *[None] * 6
 
 
 fused_attention.register_autograd(_differentiate, setup_context=_save)

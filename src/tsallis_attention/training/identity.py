@@ -15,7 +15,7 @@ from tsallis_attention.training.settings import RunSettings
 
 PACKAGE = Path(__file__).parents[1]
 TRAINER_FOLDERS = ("models", "penalty", "training")
-# From the hash of code that was only rearranged, to that of the release whose runs it repeats.
+# From the hash of code that computes the same, to that of the release whose runs it can use.
 SAME_RESULTS = Path(__file__).with_name("same_results.json")
 
 
