@@ -40,6 +40,11 @@ def _switch_to_the_studys_code() -> None:
         os.execve(sys.executable, command, os.environ | {"PYTHONPATH": os.pathsep.join(path)})
 
 
+def _quieten_the_profiler() -> None:
+    """It warns of each block from before its start, which a step's peak should leave out anyway."""
+    os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")  # read when torch is imported
+
+
 @app.command()
 def init(
     folder: Annotated[Path, typer.Argument(help="Where to make it.")],
@@ -120,6 +125,7 @@ def check() -> None:
 @app.command()
 def estimate() -> None:
     """Time a few steps, and say how long the study will take and how much memory it needs."""
+    _quieten_the_profiler()
     _run("estimate")
 
 
@@ -129,6 +135,7 @@ def estimate() -> None:
 )
 def bench(context: typer.Context) -> None:
     """Print speed and memory tables for this machine."""
+    _quieten_the_profiler()
     import_module("tsallis_attention.bench.__main__").main(context.args)
 
 
