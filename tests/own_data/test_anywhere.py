@@ -86,6 +86,11 @@ def test_own_data_gets_the_control_and_outlasts_a_change_of_preset(tmp_path):
     assert load_params().data.source == str(photos) and len(load_params().arms) == 9
 
 
+def test_a_study_starts_on_the_branch_that_the_manual_compares_with():
+    tsallis("init", ".")
+    assert Path(".git/HEAD").read_text() == "ref: refs/heads/main\n"
+
+
 @pytest.mark.parametrize("name", ["params.yaml", ".gitignore", "src", "metrics/mine.txt"])
 def test_init_overwrites_nothing(name):
     (file := Path(name)).parent.mkdir(exist_ok=True)

@@ -64,8 +64,9 @@ def main() -> None:
         memory = decimal(cost.peak_bytes)
         table.add_row(arm.name, str(runs), str(len(seats)), f"{epoch:.1f} s", memory, _span(times))
     rich.print(table)
+    lengths = " to ".join(map(str, dict.fromkeys(epochs)))
     print(
-        f"\nThe whole study: {_span(totals)}, as its runs stop after {epochs[0]} to {epochs[1]} "
+        f"\nThe whole study: {_span(totals)}, as its runs stop after {lengths} "
         f"epochs. Stored runs and pruning take less.\nThe images take {decimal(image_bytes)} more, "
         "and each worker its own copy of PyTorch."
     )

@@ -95,7 +95,7 @@ def _commit(study: Path, names: list[str]) -> None:
     known = not git(study, "var", "GIT_COMMITTER_IDENT").returncode
     author = [] if known else ["-c", "user.name=tsallis init", "-c", "user.email="]
     for command in (
-        ["init"],
+        ["init", "--initial-branch=main"],  # the name that the manual uses
         ["add", "--force", "--", *names],
         [*author, "commit", "--message", "Start a study"],
     ):
