@@ -140,6 +140,16 @@ def test_the_figures_draw_the_studys_numbers():
         assert all(low < y < high for line in axes.lines for y in line.get_ydata())
 
 
+def test_single_runs_of_one_variant_compare_the_models_on_one_scale():
+    alone = {"variants.tsallis": REMOVE, "variants.control": REMOVE, "reseed.seeds": 1}
+    models = dict.fromkeys("ab", {"width": 32, "blocks": 1, "heads": 2})
+    results = results_of(params_with(alone | {"models": models}), {"a-baseline": 0.9})
+    first, second = paired_figure(results).axes
+    low, high = first.get_ylim()
+    assert second.get_ylim() == (low, high) and low < 75 and high > 85
+    assert "These are single runs" in Path("metrics/table2.md").read_text("utf-8")
+
+
 def test_a_curve_ends_when_over_half_of_the_seeds_have_stopped():
     runs = write_study(params_with(), {})[Arm("small", "baseline")]  # of 4, 5 and 6 epochs
     band = over_seeds(runs, "select_accuracy")

@@ -29,9 +29,12 @@ def markdown(params: Params, summary: dict[str, Any], records: Records) -> str:
     if not rows:
         header = header[:3]
         rows = [[*arm, _accuracy(summary[arm.model][arm.variant])] for arm in params.arms]
-    notes = [
+    method = (
         f"Mean ± standard deviation over {params.reseed.seeds} seeds that all arms share. "
-        "p is from a two-sided paired t-test, with no correction for several comparisons.",
+        "p is from a two-sided paired t-test, with no correction for several comparisons."
+    )
+    notes = [
+        method if params.reseed.seeds > 1 else "These are single runs, on one seed.",
         *(f"**{warning}**" for warning in findings.warnings(summary, records)),
         *findings.notes(params, summary, records),
         f"Trained on {summary['protocol']['platform']}.",

@@ -31,7 +31,12 @@ def paired_figure(results: Results) -> Figure:
     figure = look.new_figure(sum(heights) + 0.9)
     ratios = [6, 5] if results.verdicts else [1]
     grid = figure.subplots(
-        len(models), len(ratios), squeeze=False, width_ratios=ratios, height_ratios=heights
+        len(models),
+        len(ratios),
+        squeeze=False,
+        sharey=len(params.variants) == 1,  # then it is the models that are compared
+        width_ratios=ratios,
+        height_ratios=heights,
     )
     for model, row in zip(models, grid, strict=True):
         _draw_seeds(row[0], results, model)
