@@ -142,7 +142,7 @@ def test_the_figures_draw_the_studys_numbers():
 
 def test_single_runs_of_one_variant_compare_the_models_on_one_scale():
     alone = {"variants.tsallis": REMOVE, "variants.control": REMOVE, "reseed.seeds": 1}
-    models = dict.fromkeys("ab", {"width": 32, "blocks": 1, "heads": 2})
+    models = {name: {"width": 32, "blocks": 1, "heads": 2} for name in "ab"}
     results = results_of(params_with(alone | {"models": models}), {"a-baseline": 0.9})
     first, second = paired_figure(results).axes
     low, high = first.get_ylim()
