@@ -50,7 +50,7 @@ search:
   trials: 100  # unused: every setting is fixed
 
 reseed:
-  seeds: 3
+  seeds: 5
 
 statistics:
   reference: baseline
