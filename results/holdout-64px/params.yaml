@@ -50,7 +50,7 @@ search:
   trials: 100  # unused: every setting is fixed
 
 reseed:
-  seeds: 5
+  seeds: 10
 
 statistics:
   reference: baseline
