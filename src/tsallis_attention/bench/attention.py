@@ -16,7 +16,7 @@ from tsallis_attention.bench.measure import (
     time_side_by_side,
 )
 from tsallis_attention.bench.plain import plain_attention
-from tsallis_attention.penalty.attention import attention_with_entropy
+from tsallis_attention.penalty.attention import attend, attention_with_entropy
 
 Q = 1.466
 HEADS = 4
@@ -42,12 +42,17 @@ def speed_rows(
                 "plain": torch.compile(partial(plain_attention, q=Q), dynamic=False),
                 "sdpa": _no_entropy,
             }
+            if device.type == "cpu":
+                functions["compile_steps"] = _with_compiled_steps
             steps = {name: _step(call, shape, device, dtype) for name, call in functions.items()}
-            ours, plain, sdpa = time_side_by_side(steps, device, repeats).values()
+            timings = time_side_by_side(steps, device, repeats)
+            ours, plain, sdpa = timings["ours"], timings["plain"], timings["sdpa"]
+            stepped = timings.get("compile_steps")
             operations = 7 * 2 * batch * HEADS * tokens**2 * size  # seven matrix products
             yield {
                 "batch x heads x tokens x size": " x ".join(map(str, shape)),
                 "ours, ms": milliseconds(ours.seconds),
+                **({"with compile_steps, ms": milliseconds(stepped.seconds)} if stepped else {}),
                 "plain compiled, ms": milliseconds(plain.seconds),
                 "SDPA, ms": milliseconds(sdpa.seconds),
                 "speed-up over plain": f"{plain.seconds / ours.seconds:.2f}",
@@ -67,6 +72,11 @@ def memory_rows(
             "ours, MiB": mebibytes(peak_bytes(step, device)),
             "one attention matrix, MiB": mebibytes(HEADS * tokens**2 * dtype.itemsize),
         }
+
+
+def _with_compiled_steps(query: Tensor, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
+    output, rows = attend(query, key, value, q=Q, compile_steps=True)
+    return output, rows.entropy
 
 
 def _no_entropy(query: Tensor, key: Tensor, value: Tensor) -> tuple[Tensor]:
