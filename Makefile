@@ -1,8 +1,18 @@
-PYTHON ?= python3
-export PATH := $(CURDIR)/.venv/bin:$(PATH)
-INSTALL := .venv/bin/python -m pip install --disable-pip-version-check --constraint constraints.txt
+# Prints the real path of a Python that is 3.14 or newer.
+PROBE := import os, sys; sys.version_info >= (3, 14) and print(os.path.realpath(sys.executable))
+WANTED := $(shell cat .python-version)
+PYENV_ROOT ?= $(HOME)/.pyenv
+# `make PYTHON=python3.15` chooses another.
+CANDIDATES := $(or $(PYTHON),python$(WANTED) $(wildcard $(PYENV_ROOT)/versions/$(WANTED)*/bin/python) python3)
+FOUND := $(shell for each in $(CANDIDATES); do $$each -c '$(PROBE)' 2>/dev/null | grep . && break; done)
+MADE_BY := $(shell .venv/bin/python -c '$(PROBE)' 2>/dev/null)
 
-.PHONY: run test lint
+export PATH := $(CURDIR)/.venv/bin:$(PATH)
+# antlr4, which DVC needs, is pure Python and has no wheel.
+INSTALL := .venv/bin/python -m pip install --disable-pip-version-check --constraint constraints.txt \
+	--only-binary :all: --no-binary antlr4-python3-runtime
+
+.PHONY: run test lint another-python
 
 run: .venv/run.ready
 	.venv/bin/tsallis check
@@ -17,14 +27,14 @@ lint: .venv/test.ready
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 
-.venv/bin/pip:
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or newer is needed: make PYTHON=python3.11")'
-	$(PYTHON) -m venv .venv
+.venv/pyvenv.cfg: $(shell [ -n "$(FOUND)" ] && [ "$(FOUND)" = "$(MADE_BY)" ] || echo another-python)
+	$(if $(FOUND),,$(error Python 3.14 or newer is needed. Name yours: make PYTHON=/path/to/python))
+	"$(FOUND)" -m venv --clear .venv
 
-.venv/run.ready: pyproject.toml constraints.txt | .venv/bin/pip
+.venv/run.ready: pyproject.toml constraints.txt .venv/pyvenv.cfg
 	$(INSTALL) --editable .
 	touch $@
 
-.venv/test.ready: pyproject.toml constraints.txt | .venv/bin/pip
+.venv/test.ready: pyproject.toml constraints.txt .venv/pyvenv.cfg
 	$(INSTALL) --editable ".[test]"
 	touch $@ .venv/run.ready

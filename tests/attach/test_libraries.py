@@ -139,7 +139,7 @@ def test_monitoring_cached_decoding_equals_one_whole_pass(static):
         model(batch, attention_mask=real)
         whole = monitor.report()
         for start, end in [(0, 5), (5, 6), (6, 7)]:
-            model(batch[:, start:end], attention_mask=real[:, :end], past_key_values=past)
+            model(batch[:, start:end], attention_mask=real[:, :end], cache=past)
     assert monitor.report().scalars() == pytest.approx(whole.scalars(), rel=5e-4)
 
 
@@ -151,7 +151,7 @@ def test_hugging_face_gradient_checkpointing():
             output = model(batch, attention_mask=real, use_cache=False).last_hidden_state
             (output[real].sin().mean() + penalty()).backward()
         results.append(gradients(model))
-        model.gradient_checkpointing_enable({"use_reentrant": False})
+        model.activation_checkpointing_enable({"use_reentrant": False})
     assert_close(*results)
 
 

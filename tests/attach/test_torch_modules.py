@@ -209,10 +209,9 @@ def test_flex_attention_in_one_layer_is_not_passed_over():
         model(tokens())
 
 
-@pytest.mark.filterwarnings("ignore:.*torch.jit")
 def test_a_scripted_layer_is_not_passed_over():
     model = Net()
-    model.blocks[1].attn = torch.jit.trace(model.blocks[1].attn, tokens())
+    model.blocks[1].attn = torch.jit.ScriptModule()  # only older PyTorch can fill one
     with pytest.raises(ValueError, match=r"'blocks\.1\.attn' is TorchScript"):
         new_penalty().attach(model)
     new_penalty().attach(model, exclude="blocks.1.attn")

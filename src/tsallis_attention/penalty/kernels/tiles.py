@@ -11,7 +11,8 @@ import triton.language as tl
 
 from tsallis_attention.penalty import dropout, entropy
 
-Value: TypeAlias = tl.tensor  # a pointer, a number, a tile or a tuple of them
+# A pointer, a number, a tile or a tuple of them. Triton cannot read a `type` statement.
+Value: TypeAlias = tl.tensor  # noqa: UP040
 
 LN2 = tl.constexpr(math.log(2))
 LOG2E = tl.constexpr(1 / math.log(2))

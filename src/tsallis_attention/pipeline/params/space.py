@@ -1,15 +1,13 @@
 """A search space: each setting is a range, a list of choices or a fixed value."""
 
-from typing import TYPE_CHECKING, Annotated, Any, Generic, Literal, Self, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import Discriminator, Field, Tag, model_validator
 
 from tsallis_attention.pipeline.params.fields import AnyCase, Integer, KeyedError, Real, Section
 
-T = TypeVar("T")
 
-
-class Range(Section, Generic[T]):
+class Range[T](Section):
     low: T
     high: T
     log: bool = False
@@ -34,7 +32,7 @@ def _form(value: Any) -> str:
 
 
 if TYPE_CHECKING:
-    Setting: TypeAlias = T | list[T] | Range[T]
+    type Setting[T] = T | list[T] | Range[T]
 else:
 
     class Setting:

@@ -4,6 +4,7 @@ import logging
 import os
 import re
 import socket
+import sys
 from pathlib import Path
 from threading import Lock
 from typing import Any
@@ -25,7 +26,11 @@ try:
     import ray
     from ray import exceptions
 except ImportError:
-    raise StudyError('TSALLIS_RAY_ADDRESS needs Ray: pip install ".[ray]"') from None
+    raise StudyError(
+        'TSALLIS_RAY_ADDRESS needs Ray: pip install ".[ray]"'
+        if sys.version_info < (3, 15)
+        else "TSALLIS_RAY_ADDRESS needs Ray, which has no build for Python 3.15: use Python 3.14"
+    ) from None
 
 from tsallis_attention.pipeline.runs.workers import cluster_tasks
 
