@@ -12,15 +12,18 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 INSTALL := .venv/bin/python -m pip install --disable-pip-version-check --constraint constraints.txt \
 	--only-binary :all: --no-binary antlr4-python3-runtime
 
-.PHONY: run test lint another-python
+.PHONY: run test lint golden another-python
 
 run: .venv/run.ready
-	.venv/bin/tsallis check
-	.venv/bin/tsallis runs import
+	.venv/bin/tsallis runs fill
 	.venv/bin/dvc repro
 
 test: lint
 	.venv/bin/pytest --numprocesses 2 --dist loadgroup
+
+# After an edit to the trainer: see docs/extending.md.
+golden: .venv/test.ready
+	PYTHONPATH=tests .venv/bin/python -m training.golden
 
 lint: .venv/test.ready
 	.venv/bin/ruff check .

@@ -1,5 +1,5 @@
 # Arms are `models` x `variants` in params.yaml, so a new one needs no edit here.
-# A command learns its arm from DVC_STAGE. docs/pipeline.md describes each stage.
+# A command learns its arm from DVC_STAGE.
 vars:
   - data/watched/images.json:scan
   - data/watched/models.json:scan
@@ -21,20 +21,10 @@ stages:
       - data
     deps:
       - data/watched/images.json
-      - src/stage.py
-      - src/tsallis_attention/__init__.py
-      - src/tsallis_attention/images
-      - src/tsallis_attention/models/__init__.py
-      - src/tsallis_attention/models/architecture.py
-      - src/tsallis_attention/training/__init__.py
-      - src/tsallis_attention/training/packed.py
-      - src/tsallis_attention/training/settings.py
-      - src/tsallis_attention/pipeline/__init__.py
-      - src/tsallis_attention/pipeline/harness
-      - src/tsallis_attention/pipeline/launch
-      - src/tsallis_attention/pipeline/params
-      - src/tsallis_attention/pipeline/sources
-      - src/tsallis_attention/pipeline/fetch
+      - src/tsallis_attention/study/common
+      - src/tsallis_attention/study/data
+      - src/tsallis_attention/study/params
+      - src/tsallis_attention/study/stages/fetch.py
     outs:
       - data/packed
 
@@ -52,21 +42,14 @@ stages:
     deps:
       - data/packed
       - data/watched/models.json
-      - src/stage.py
-      - src/tsallis_attention/__init__.py
-      - src/tsallis_attention/penalty
-      - src/tsallis_attention/models
-      - src/tsallis_attention/training
-      - src/tsallis_attention/pipeline/__init__.py
-      - src/tsallis_attention/pipeline/harness
-      - src/tsallis_attention/pipeline/launch
-      - src/tsallis_attention/pipeline/params
-      - src/tsallis_attention/pipeline/runs
-      - src/tsallis_attention/pipeline/own_models.py
-      - src/tsallis_attention/pipeline/search.py
-      - src/tsallis_attention/pipeline/study_file.py
-      - src/tsallis_attention/pipeline/tables.py
-      - src/tsallis_attention/pipeline/optimize.py
+      - src/tsallis_attention/library
+      - src/tsallis_attention/study/common
+      - src/tsallis_attention/study/models
+      - src/tsallis_attention/study/params
+      - src/tsallis_attention/study/predict
+      - src/tsallis_attention/study/runs
+      - src/tsallis_attention/study/train
+      - src/tsallis_attention/study/stages/optimize.py
     outs:
       - data/optimize/${item.model}/${item.variant}
 
@@ -80,17 +63,10 @@ stages:
       - variants
     deps:
       - data/optimize/${item.model}
-      - src/stage.py
-      - src/tsallis_attention/__init__.py
-      - src/tsallis_attention/models/__init__.py
-      - src/tsallis_attention/models/architecture.py
-      - src/tsallis_attention/training/__init__.py
-      - src/tsallis_attention/training/settings.py
-      - src/tsallis_attention/pipeline/__init__.py
-      - src/tsallis_attention/pipeline/harness
-      - src/tsallis_attention/pipeline/launch
-      - src/tsallis_attention/pipeline/params
-      - src/tsallis_attention/pipeline/settle.py
+      - src/tsallis_attention/study/common
+      - src/tsallis_attention/study/params
+      - src/tsallis_attention/study/train
+      - src/tsallis_attention/study/stages/settle.py
     outs:
       - data/settings/${item.model}
 
@@ -106,21 +82,14 @@ stages:
       - data/packed
       - data/settings/${item.model}/${item.variant}.json
       - data/watched/models.json
-      - src/stage.py
-      - src/tsallis_attention/__init__.py
-      - src/tsallis_attention/inference/__init__.py
-      - src/tsallis_attention/inference/model_file.py
-      - src/tsallis_attention/penalty
-      - src/tsallis_attention/models
-      - src/tsallis_attention/training
-      - src/tsallis_attention/pipeline/__init__.py
-      - src/tsallis_attention/pipeline/harness
-      - src/tsallis_attention/pipeline/launch
-      - src/tsallis_attention/pipeline/params
-      - src/tsallis_attention/pipeline/runs
-      - src/tsallis_attention/pipeline/own_models.py
-      - src/tsallis_attention/pipeline/tables.py
-      - src/tsallis_attention/pipeline/reseed.py
+      - src/tsallis_attention/library
+      - src/tsallis_attention/study/common
+      - src/tsallis_attention/study/models
+      - src/tsallis_attention/study/params
+      - src/tsallis_attention/study/predict
+      - src/tsallis_attention/study/runs
+      - src/tsallis_attention/study/train
+      - src/tsallis_attention/study/stages/reseed.py
     outs:
       - data/reseed/${item.model}/${item.variant}
 
@@ -137,19 +106,13 @@ stages:
       - data/packed
       - data/optimize
       - data/reseed
-      - src/stage.py
-      - src/tsallis_attention/__init__.py
-      - src/tsallis_attention/models
-      - src/tsallis_attention/training
-      - src/tsallis_attention/pipeline/__init__.py
-      - src/tsallis_attention/pipeline/harness
-      - src/tsallis_attention/pipeline/launch
-      - src/tsallis_attention/pipeline/params
-      - src/tsallis_attention/pipeline/runs
-      - src/tsallis_attention/pipeline/findings.py
-      - src/tsallis_attention/pipeline/study_file.py
-      - src/tsallis_attention/pipeline/tables.py
-      - src/tsallis_attention/pipeline/statistics
+      - src/tsallis_attention/study/common
+      - src/tsallis_attention/study/models
+      - src/tsallis_attention/study/params
+      - src/tsallis_attention/study/runs
+      - src/tsallis_attention/study/stats
+      - src/tsallis_attention/study/train
+      - src/tsallis_attention/study/stages/statistics.py
     metrics:
       - metrics/summary.json: { cache: false }
     outs:
@@ -176,39 +139,34 @@ stages:
       - data/reseed
       - metrics/summary.json
       - metrics/search.csv
-      - src/stage.py
-      - src/tsallis_attention/__init__.py
-      - src/tsallis_attention/images
-      - src/tsallis_attention/inference
-      - src/tsallis_attention/penalty
-      - src/tsallis_attention/models
-      - src/tsallis_attention/training
-      - src/tsallis_attention/pipeline/__init__.py
-      - src/tsallis_attention/pipeline/harness
-      - src/tsallis_attention/pipeline/launch
-      - src/tsallis_attention/pipeline/params
-      - src/tsallis_attention/pipeline/presets
-      - src/tsallis_attention/pipeline/runs
-      - src/tsallis_attention/pipeline/findings.py
-      - src/tsallis_attention/pipeline/tables.py
-      - src/tsallis_attention/pipeline/report
+      - src/tsallis_attention/library
+      - src/tsallis_attention/study/common
+      - src/tsallis_attention/study/data
+      - src/tsallis_attention/study/models
+      - src/tsallis_attention/study/params
+      - src/tsallis_attention/study/predict
+      - src/tsallis_attention/study/report
+      - src/tsallis_attention/study/runs
+      - src/tsallis_attention/study/stats
+      - src/tsallis_attention/study/train
+      - src/tsallis_attention/study/stages/report.py
     outs:
       - report
 
 plots:
   - seeds:
       title: Accuracy on the scoring split, a line a seed
-      template: src/tsallis_attention/pipeline/plots/seeds.json
+      template: src/tsallis_attention/study/report/plots/seeds.json
       x: variant
       y: { metrics/seeds.csv: accuracy }
   - search:
       title: Accuracy of each trial on the selection split, and the best so far
-      template: src/tsallis_attention/pipeline/plots/search.json
+      template: src/tsallis_attention/study/report/plots/search.json
       x: trial
       y: { metrics/search.csv: select_accuracy }
   - accuracy: &curve
       title: Accuracy on the selection split, a line a seed
-      template: src/tsallis_attention/pipeline/plots/curves.json
+      template: src/tsallis_attention/study/report/plots/curves.json
       x: epoch
       y: { metrics/curves.csv: select_accuracy }
   - loss:

@@ -6,7 +6,7 @@ runs the code that was queued, and not the workspace's.
 
 import sys
 
-from tsallis_attention.pipeline.launch import run_stage
+if __name__ == "__main__":  # a worker runs this file again, and needs none of it
+    from tsallis_attention.study.stages import run_stage
 
-if __name__ == "__main__":
     run_stage(sys.argv[1:])

@@ -1,15 +1,24 @@
 """Which parts of the package may import which."""
 
 import ast
+import re
+import sys
 from collections import defaultdict
 from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
 
+from tsallis_attention.study.runs import own_code
+
 SOURCE = Path(__file__).parents[1] / "src"
-LAYERS = ["penalty", "images", "models", "training", "inference", "bench", "pipeline", "cli"]
-STAGES = {"scan", "fetch", "optimize", "settle", "reseed", "statistics", "report"}
+# Each may import only those before it.
+LAYERS = [
+    "library",
+    *(f"study.{name}" for name in ("common", "models", "train", "params", "data", "predict")),
+    *(f"study.{name}" for name in ("runs", "stats", "report", "scaffold", "stages")),
+    *("bench", "cli", "training", "__main__"),
+]
 
 
 def module_of(file):
@@ -28,22 +37,39 @@ def imports():
             if (home := tuple(node.module.split("."))) in files:
                 for name in ((*home, alias.name) for alias in node.names):
                     pairs.add((importer[1:], (name if name in files else home)[1:]))
-    assert (("models", "hybrid"), ("models", "stem")) in pairs
+    assert (("study", "models", "build"), ("study", "models", "hybrid")) in pairs
     return pairs
+
+
+def layer_of(path):
+    return LAYERS.index(".".join(path[: 2 if path[0] == "study" else 1]))
 
 
 def test_a_layer_imports_only_those_before_it(imports):
     for importer, imported in imports:
-        if importer and importer[0] != "__main__":
-            assert LAYERS.index(imported[0]) <= LAYERS.index(importer[0]), (importer, imported)
+        assert not importer or layer_of(imported) <= layer_of(importer), (importer, imported)
 
 
 def test_stages_do_not_import_each_other(imports):
     for pair in imports:
-        assert len(STAGES & {path[1] for path in pair if path[:1] == ("pipeline",)}) < 2, pair
+        assert not all(path[:2] == ("study", "stages") and path[2:] for path in pair), pair
 
 
-@pytest.mark.parametrize("depth", [2, None], ids=["folders", "files"])
+def test_the_library_imports_only_pytorch():
+    found = set()
+    for file in SOURCE.glob("tsallis_attention/library/**/*.py"):
+        found.update(own_code._imports(ast.parse(file.read_bytes())))
+    # Triton comes with PyTorch wherever the kernels run.
+    assert found - sys.stdlib_module_names == {"torch", "triton", "tsallis_attention"}
+
+
+def test_pytorchs_private_names_stand_in_one_module():
+    private = re.compile(r"torch[\w.]*\._(?!_)|from torch.* import _|_orig_mod|_raw_saved|kineto")
+    files = [file for file in SOURCE.rglob("*.py") if private.search(file.read_text("utf-8"))]
+    assert [file.name for file in files] == ["torch_private.py"]
+
+
+@pytest.mark.parametrize("depth", [3, None], ids=["folders", "files"])
 def test_no_imports_go_round_in_a_circle(imports, depth):
     graph = defaultdict(set)
     for importer, imported in imports:

@@ -4,12 +4,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tsallis_attention.inference.classifier import Classifier, load_classifier
-    from tsallis_attention.penalty.attention import RowEntropy, attend, attention_with_entropy
-    from tsallis_attention.penalty.entropy import effective_keys, tsallis_entropy
-    from tsallis_attention.penalty.monitor import EntropyMonitor
-    from tsallis_attention.penalty.penalty import TsallisPenalty
-    from tsallis_attention.penalty.report import EntropyReport
+    from tsallis_attention.library.entropy import effective_keys, tsallis_entropy
+    from tsallis_attention.library.monitor import EntropyMonitor
+    from tsallis_attention.library.ops.attention import RowEntropy, attend, attention_with_entropy
+    from tsallis_attention.library.penalty import TsallisPenalty
+    from tsallis_attention.library.report import EntropyReport
+    from tsallis_attention.study.predict.classifier import Classifier, load_classifier
 
 __all__ = [
     "Classifier",
@@ -25,12 +25,12 @@ __all__ = [
 ]
 
 _MODULES = {
-    "inference.classifier": ("Classifier", "load_classifier"),
-    "penalty.attention": ("RowEntropy", "attend", "attention_with_entropy"),
-    "penalty.entropy": ("effective_keys", "tsallis_entropy"),
-    "penalty.monitor": ("EntropyMonitor",),
-    "penalty.penalty": ("TsallisPenalty",),
-    "penalty.report": ("EntropyReport",),
+    "study.predict.classifier": ("Classifier", "load_classifier"),
+    "library.ops.attention": ("RowEntropy", "attend", "attention_with_entropy"),
+    "library.entropy": ("effective_keys", "tsallis_entropy"),
+    "library.monitor": ("EntropyMonitor",),
+    "library.penalty": ("TsallisPenalty",),
+    "library.report": ("EntropyReport",),
 }
 
 

@@ -32,7 +32,7 @@ def test_timm():
     assert result["penalty"].report().by_layer() == pytest.approx(result["targets"], abs=0.03)
 
 
-@pytest.mark.skipif(torch.cuda.device_count() > 1, reason="the Trainer would use nn.DataParallel")
+@pytest.mark.skipif(torch.cuda.device_count() > 1, reason="needs at most one GPU, for the Trainer")
 def test_hugging_face_trainer():
     result = run("hugging_face_trainer.py")
     trainer, model = result["trainer"], result["model"]

@@ -8,10 +8,10 @@ from training.tiny import SETTINGS
 
 from tsallis_attention.bench import attention, measure, training
 from tsallis_attention.bench.__main__ import main
-from tsallis_attention.bench.estimate import measure_cost
 from tsallis_attention.bench.plain import plain_attention
-from tsallis_attention.models.architecture import Architecture
-from tsallis_attention.models.hybrid import Hybrid
+from tsallis_attention.bench.training import measure_cost
+from tsallis_attention.study.models.architecture import Architecture
+from tsallis_attention.study.models.hybrid import Hybrid
 
 CPU = torch.device("cpu")
 

@@ -8,8 +8,8 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from tsallis_attention.penalty.kernels import launch
-from tsallis_attention.penalty.problem import Problem
+from tsallis_attention.library.ops.kernels import host
+from tsallis_attention.library.ops.problem import Problem
 
 
 def compile_instead_of_launching(capability):
@@ -37,8 +37,8 @@ def both_passes(dtype, size, everything=False, q=1.5):
         words = torch.zeros(120, dtype=torch.int32)
         extras = [torch.zeros(1, 1, 40, 40), torch.tensor(q), torch.tensor(q / 10), words, True]
     problem = Problem(x, x, x, *extras, 0.2, False)
-    saved = launch.forward(problem)
-    launch.backward(problem, saved, saved.output, saved.entropy, everything)
+    saved = host.forward(problem)
+    host.backward(problem, saved, saved.output, saved.entropy, everything)
 
 
 if __name__ == "__main__":

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from reference import reference_attention, relative_error
 
 from tsallis_attention import attention_with_entropy
-from tsallis_attention.penalty import blockwise, custom_op
-from tsallis_attention.penalty.attention import attend
-from tsallis_attention.penalty.dropout import draw_words, kept
+from tsallis_attention.library.ops import blockwise, custom_op
+from tsallis_attention.library.ops.attention import attend
+from tsallis_attention.library.ops.dropout import draw_words, kept
 
 CUDA = torch.cuda.is_available()
 TOLERANCE = {torch.float32: 5e-4, torch.float16: 4e-3, torch.bfloat16: 3e-2}
@@ -24,8 +24,8 @@ def device(request, monkeypatch):
     """Where to put inputs for this implementation. It fails a test that ran another one."""
     module = blockwise
     if request.param == "triton":
-        pytest.importorskip("triton")
-        module = import_module("tsallis_attention.penalty.kernels.launch")
+        pytest.importorskip("triton", reason="needs Triton")
+        module = import_module("tsallis_attention.library.ops.kernels.host")
         if not CUDA:
             monkeypatch.setattr(custom_op, "implementation", lambda problem: module)
     monkeypatch.setattr(blockwise, "SCORES_PER_THREAD", 3000)  # many blocks from small inputs
@@ -168,7 +168,7 @@ def test_dropping_everything(device):
 def test_half_precision(device, dtype, size, request):
     if dtype == torch.bfloat16 and "triton" in request.node.name and not CUDA:
         attend(*inputs(device, 2, 2))
-        pytest.skip("Triton's interpreter cannot multiply bfloat16")
+        pytest.skip("needs a GPU: Triton's interpreter cannot multiply bfloat16")
     mask = torch.randn(70, device=device, dtype=dtype)
     mask[:9] = -1e4
     check(inputs(device, size=size, dtype=dtype), mask, causal=True, q=0.7)

@@ -11,8 +11,8 @@ from torch._dynamo.testing import CompileCounterWithBackend
 from torch._dynamo.utils import counters
 
 from tsallis_attention import attend, attention_with_entropy
-from tsallis_attention.penalty.custom_op import fused_attention
-from tsallis_attention.penalty.dropout import draw_words
+from tsallis_attention.library.ops.custom_op import fused_attention
+from tsallis_attention.library.ops.dropout import draw_words
 
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 

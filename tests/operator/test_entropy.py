@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy.stats import entropy as shannon
 
 from tsallis_attention import effective_keys, tsallis_entropy
-from tsallis_attention.penalty.dropout import draw_words, kept
+from tsallis_attention.library.ops.dropout import draw_words, kept
 
 any_q = st.floats(0.01, 8) | st.floats(0.95, 1.05) | st.just(1.0)
 distributions = (

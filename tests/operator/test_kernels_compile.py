@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-pytest.importorskip("triton")
+pytest.importorskip("triton", reason="needs Triton")
 
 SMALLEST_SHARED_MEMORY = 99 * 1024  # of any GPU that gets the kernels
 

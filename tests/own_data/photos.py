@@ -8,11 +8,11 @@ import numpy as np
 from PIL import Image
 from pipeline.studies import ONE_MODEL, TINY, edited
 
-from tsallis_attention.pipeline import fetch
-from tsallis_attention.pipeline.harness.files import read_json
-from tsallis_attention.pipeline.harness.layout import NOTES, PACKED
-from tsallis_attention.pipeline.params.load import validate
-from tsallis_attention.training.packed import PackedData
+from tsallis_attention.study.common.files import read_json
+from tsallis_attention.study.common.layout import NOTES, PACKED
+from tsallis_attention.study.common.packed import PackedData
+from tsallis_attention.study.params.load import validate
+from tsallis_attention.study.stages import fetch
 
 
 def write_photos(root, *folders, count=10):

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from PIL import Image, ImageCms
 
-from tsallis_attention.images.decode import UnreadableImage, decode, decode_all
-from tsallis_attention.images.find import files_under, is_image
+from tsallis_attention.study.data.decode import UnreadableImage, decode, decode_all
+from tsallis_attention.study.data.find import files_under, is_image
 
 SIDE = 32
 COLOURS = np.array([[[200, 40, 40], [40, 200, 40]], [[40, 40, 200], [120, 120, 120]]], np.uint8)

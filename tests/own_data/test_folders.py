@@ -13,11 +13,11 @@ import pytest
 from own_data.photos import counts, notes, pack, write_photos
 from PIL import Image
 
-from tsallis_attention.pipeline import sources
-from tsallis_attention.pipeline.harness.errors import StudyError
-from tsallis_attention.pipeline.params.data import NAMES
-from tsallis_attention.pipeline.sources import archives
-from tsallis_attention.pipeline.sources.source import Counts
+from tsallis_attention.study.common.errors import StudyError
+from tsallis_attention.study.data import archives, sources
+from tsallis_attention.study.data.listing import Counts
+from tsallis_attention.study.data.named.cifar import DATA_SETS
+from tsallis_attention.study.params.data import NAMES
 
 
 def images_of(split):
@@ -188,8 +188,8 @@ def test_a_study_inside_its_images_is_refused():
 @pytest.mark.parametrize("name", ["cifar10", "cifar100"])
 def test_cifars_binary_layout(name, monkeypatch):
     """A record is its label bytes, the fine one last, then the red, green and blue planes."""
-    cifar = replace(sources.NAMED[name], counts=Counts(20, 4, 2))
-    monkeypatch.setitem(sources.NAMED, name, cifar)
+    cifar = replace(sources.named(name), counts=Counts(20, 4, 2))
+    monkeypatch.setitem(DATA_SETS, name, cifar)
     monkeypatch.setenv("TSALLIS_DATA_DIR", "cache")
     (folder := Path("cache", cifar.archive.folder)).mkdir(parents=True)
     (folder / cifar.names_file).write_text("cat\ndog\n\n")
@@ -210,4 +210,5 @@ def test_cifars_binary_layout(name, monkeypatch):
 
 
 def test_each_name_has_a_source():
-    assert set(NAMES) == set(sources.NAMED)
+    assert all(sources.named(name).counts.classes >= 10 for name in NAMES)
+    assert set(NAMES) >= set(DATA_SETS)

@@ -6,6 +6,7 @@ import json
 import re
 import shutil
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -18,13 +19,15 @@ from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
 from tsallis_attention import load_classifier
-from tsallis_attention.inference.model_file import METADATA, ModelFileError
-from tsallis_attention.pipeline import own_models
-from tsallis_attention.pipeline.harness.errors import StudyError
-from tsallis_attention.pipeline.harness.layout import Arm
-from tsallis_attention.pipeline.params.load import validate
-from tsallis_attention.pipeline.runs.catalog import run_settings
-from tsallis_attention.training.settings import Augmentation, Hyperparameters
+from tsallis_attention.study.common.errors import StudyError
+from tsallis_attention.study.common.layout import Arm
+from tsallis_attention.study.params.load import validate
+from tsallis_attention.study.predict.weights import METADATA, ModelFileError
+from tsallis_attention.study.runs import own_code
+from tsallis_attention.study.runs.catalog import run_settings
+from tsallis_attention.study.train.settings import Augmentation, Hyperparameters
+
+pytestmark = pytest.mark.xdist_group("trained")
 
 FACTORY = """
 import torch
@@ -177,17 +180,17 @@ def test_a_factorys_model_trains_and_loads_only_when_trusted(trained, request, m
 def test_a_models_version_follows_its_code_but_not_its_comments():
     params = validate(edited(TINY, MINE | {"models.vit": {"timm": "vit_tiny_patch16_224"}}))
     with pytest.raises(StudyError, match=r"models\.mine\.factory: there is no own_net\.py"):
-        own_models.stamp(params)
+        own_code.stamp(params)
 
     def version(parts):
         write_factory(Path())
         Path("src/own_parts.py").write_text(parts)
         sys.path_importer_cache.clear()
-        own_models._gather.cache_clear()
-        return own_models.versioned(params, "mine").version
+        own_code._gather.cache_clear()
+        return own_code.versioned(params, "mine").version
 
     assert version(PARTS) == version(PARTS + "# why") != version(PARTS.replace("16", "32"))
-    assert re.fullmatch(r"timm \d\S+", own_models.versioned(params, "vit").version)
+    assert re.fullmatch(r"timm \d\S+", own_code.versioned(params, "vit").version)
     with pytest.raises(StudyError, match=r"own_parts\.py, line 1"):
         version("def (")
 
@@ -200,3 +203,35 @@ def test_augmentation_reaches_every_arm_and_qk_norm_only_a_hybrid():
         assert settings.augmentation == Augmentation(**chosen)
     with pytest.raises(StudyError, match="qk_norm: works only on the hybrid"):
         validate(edited(TINY, MINE | {"variants.rival": {"space": {"qk_norm": [False, True]}}}))
+
+
+def test_a_file_that_an_option_names_is_part_of_the_model():
+    write_factory(Path())
+    for folder in ("backbone", "logs"):
+        Path(folder).mkdir()
+    files = [Path("start.pt"), Path("backbone/model.safetensors"), Path("backbone/config.json")]
+    options = {"weights": {"all": ["start.pt"]}, "from": "backbone", "to": "logs", "s": "x" * 999}
+    params = validate(edited(TINY, MINE | {"models.mine.options": options}))
+    for file in files:
+        file.write_text("first")
+    for file in files:
+        before, stamp = own_code.versioned(params, "mine"), own_code.stamp(params)
+        Path("logs", file.name + ".log").touch()
+        assert own_code.confirm(before) == []
+        time.sleep(0.02)  # past the clock's step
+        file.write_text("other")
+        assert own_code.versioned(params, "mine") != before and own_code.stamp(params) != stamp
+        with pytest.raises(StudyError, match=f"on a worker, {file} is missing or is not"):
+            own_code.confirm(before)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"data.source": "../absent"}, "there is no folder or file"),
+        ({"models.cnn": {"timm": "test_resnet"}}, "attention cannot be reached"),
+    ],
+)
+def test_check_tries_the_source_and_the_models(changes, message):
+    Path("params.yaml").write_text(json.dumps(edited(TINY, changes)))
+    assert message in tsallis("check", fails=True)

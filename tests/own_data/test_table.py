@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 from own_data.photos import pack, write_photos
 
-from tsallis_attention.pipeline.harness.errors import StudyError
-from tsallis_attention.pipeline.params.data import Data
-from tsallis_attention.pipeline.sources import table
+from tsallis_attention.study.common.errors import StudyError
+from tsallis_attention.study.data import table
+from tsallis_attention.study.params.data import Data
 
 CLEAN = "path,label\nimg/a 1.jpg,café\nimg/b.JPG,dog\nimg/c.png,dog\n"
 MEANT = {"train": [("img/a 1.jpg", "café"), ("img/b.JPG", "dog"), ("img/c.png", "dog")]}

@@ -10,20 +10,21 @@ import pytest
 import yaml
 from pipeline.studies import ONE_MODEL, TINY, edited
 
-from tsallis_attention.pipeline import fetch, optimize, reseed, settle, statistics
-from tsallis_attention.pipeline.harness.layout import PACKED, PARAMS, PIPELINE
-from tsallis_attention.pipeline.params.load import load_params
-from tsallis_attention.pipeline.runs.job import Platform
-from tsallis_attention.pipeline.runs.runner import Runner
-from tsallis_attention.training.identity import code_fingerprint
-from tsallis_attention.training.packed import PackedData
-from tsallis_attention.training.record import Epoch, Origin, Run, RunRecord
-from tsallis_attention.training.settings import Numerics
+from tsallis_attention.study.common.layout import PACKED, PARAMS, PIPELINE
+from tsallis_attention.study.common.packed import PackedData
+from tsallis_attention.study.params.load import load_params
+from tsallis_attention.study.runs.job import Platform
+from tsallis_attention.study.runs.runner import Runner
+from tsallis_attention.study.stages import fetch, optimize, reseed, settle, statistics
+from tsallis_attention.study.train.identity import code_key
+from tsallis_attention.study.train.record import Epoch, Origin, Run, RunRecord
+from tsallis_attention.study.train.settings import Numerics
 
 
 @dataclass
 class PretendWorkers:
     count: int = 1
+    sharing: int = 1
     device: str = "cpu"
     torch: str = "2.0"
     diverges: object = lambda settings: False
@@ -36,7 +37,7 @@ class PretendWorkers:
             device=self.device, precision=precision, compile=compile, threads=threads
         )
         data = PackedData.open(PACKED).fingerprint
-        return Platform(numerics, Origin(data=data, code=code_fingerprint(), torch=self.torch))
+        return Platform(numerics, Origin(data=data, code=code_key(), torch=self.torch))
 
     def open(self, numerics, run_bytes):
         return self.count
@@ -65,6 +66,7 @@ class PretendWorkers:
         record = RunRecord(
             settings=settings,
             origin=job.origin,
+            made_by=["pretence"],
             hardware="none",
             status=status,
             reason=f"it {status}",
@@ -122,6 +124,7 @@ def in_study_folder(tmp_path, monkeypatch):
 
 @pytest.fixture
 def pretend(in_study_folder, monkeypatch):
+    monkeypatch.setattr("tsallis_attention.cli.runs.pack_images", lambda: None)
     study = Pretend()
     monkeypatch.setattr(Runner, "_workers", property(lambda _: study.workers))
     return study

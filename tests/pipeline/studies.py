@@ -175,4 +175,4 @@ class Study:
         return json.loads(self.read("metrics/summary.json"))
 
     def stored(self, name="record.json"):
-        return sorted(self.folder.glob(f".runs/v1/*/{name}"))
+        return sorted(self.folder.glob(f".runs/v2/*/{name}"))

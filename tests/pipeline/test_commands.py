@@ -7,16 +7,16 @@ import sys
 from pathlib import Path
 from threading import Barrier
 
+import numpy as np
 import pytest
 from pipeline.studies import tsallis
 
-from tsallis_attention.pipeline.commands import fill
-from tsallis_attention.pipeline.harness.layout import PARAMS
-from tsallis_attention.pipeline.presets import PRESETS
+from tsallis_attention.study.common.layout import PARAMS
+from tsallis_attention.study.params.load import PRESETS
 
 
 def stored(name="record.json"):
-    return sorted(Path().glob(f".runs/v1/*/{name}"))
+    return sorted(Path().glob(f".runs/v2/*/{name}"))
 
 
 def test_help_imports_nothing_heavy():
@@ -74,8 +74,7 @@ def test_estimate_takes_an_own_model(pretend):
 
 
 @pytest.fixture
-def packed(pretend, monkeypatch):
-    monkeypatch.setattr(fill, "pack_images", lambda: None)
+def packed(pretend):
     pretend.set({"variants.control": {"inherits": "tsallis", "space": {"penalty_weight": 0}}})
     return pretend
 
@@ -121,7 +120,8 @@ def test_gc_frees_only_what_is_unused(pretend):
 def test_gc_keeps_the_checkpoint_of_an_unfinished_run(pretend):
     pretend.search()
     record = stored()[0]
-    record.rename(record.with_name("checkpoint.npz"))
+    record.unlink()
+    np.savez(record.with_name("checkpoint.npz"), header="whole")
     tsallis("runs", "gc", "--yes")
     assert len(stored("checkpoint.npz")) == 1
 
@@ -145,13 +145,13 @@ def test_import_restores_the_store_from_the_outputs(pretend):
         (lambda text: text[:40], "line 1"),
         (lambda text: "[1]", "record.json"),
         (lambda text: "{}", "lacks 'format'"),
-        (lambda text: text.replace('"format": 1', '"format": 9'), "has format 9"),
+        (lambda text: text.replace('"format": 2', '"format": 9'), "has format 9"),
         (lambda text: text.replace('"finished"', '"great"'), "status: Input should be"),
     ],
 )
 def test_import_names_a_damaged_record_and_takes_the_rest(pretend, damage, cause):
     pretend.search()
-    Path(".runs/v1").rename("out")
+    Path(".runs/v2").rename("out")
     broken = next(Path("out").glob("*/record.json"))
     broken.write_text(damage(broken.read_text()))
     output = tsallis("runs", "import", "out", fails=True)
@@ -161,7 +161,7 @@ def test_import_names_a_damaged_record_and_takes_the_rest(pretend, damage, cause
 
 def test_import_says_when_runs_are_of_other_code(pretend):
     pretend.search()
-    Path(".runs/v1").rename("out")
+    Path(".runs/v2").rename("out")
     for file in Path("out").glob("*/record.json"):
         file.write_text(file.read_text().replace('"code": "', '"code": "other'))
     assert "3 of them were made with other code or data" in tsallis("runs", "import", "out")
@@ -179,7 +179,7 @@ def test_runs_from_a_gpu_finish_the_study_on_a_machine_without_one(pretend):
 
     pretend.workers.device = "cuda"
     pretend.repro()
-    Path(".runs/v1").rename("out")
+    Path(".runs/v2").rename("out")
     pretend.workers.device, pretend.workers.torch = "cpu", "3.0"
     tsallis("runs", "import", "out")
     assert pretend.repro() == 0

@@ -25,6 +25,11 @@ MODELS, VARIANTS = ("large", "small"), ("baseline", "tsallis")
 ARMS = [f"{model}-{variant}" for model in MODELS for variant in VARIANTS]
 TRAINING = {f"{stage}@{arm}" for stage in ("optimize", "reseed") for arm in ARMS}
 
+# These start a stage, or only give params.yaml its schema.
+DECIDES_NO_OUTPUT = (
+    r"(study/(stages/|models/|train/)?)?__init__\.py"
+    r"|study/(models/architecture|train/settings|train/regulariser.*)\.py"
+)
 # Has each Python that a stage starts note the source files that it imported.
 IMPORT_SPY = """
 import os, sys
@@ -58,7 +63,7 @@ def study(finished, tmp_path):
 
 def test_a_second_repro_runs_nothing_despite_caches_and_litter(study):
     assert list(study.folder.glob("src/**/__pycache__"))
-    for folder in (f"{PACKAGE}/training", "data/optimize", "data/packed"):
+    for folder in (f"{PACKAGE}/study/train", "data/optimize", "data/packed"):
         (study.folder / folder / ".DS_Store").write_text("litter")
     assert stages_run(study.dvc("repro")) == set()
     assert study.run("git", "status", "--porcelain") == ""
@@ -69,12 +74,13 @@ def test_each_stage_imports_only_its_declared_deps(finished):
     stages = yaml.safe_load(finished.read("dvc.lock"))["stages"]
     imports = [line.split() for line in finished.read("../imports").splitlines()]
     assert {stage for stage, _ in imports} == set(stages)
-    assert ["reseed@small-tsallis", "training/run.py"] in imports  # workers are seen too
+    assert ["reseed@small-tsallis", "study/train/run.py"] in imports  # workers are seen too
     for stage, file in imports:
         deps = [dep["path"] for dep in stages[stage]["deps"]]
-        assert any(Path(PACKAGE, file).is_relative_to(dep) for dep in deps), (stage, file)
+        declared = any(Path(PACKAGE, file).is_relative_to(dep) for dep in deps)
+        assert declared or re.fullmatch(DECIDES_NO_OUTPUT, file), (stage, file)
         needs_torch = stage in TRAINING or stage == "report"  # for its attention maps
-        assert needs_torch or not file.startswith("penalty/"), "a cheap stage imports torch"
+        assert needs_torch or not file.startswith("library/"), "a cheap stage imports torch"
 
 
 def test_costly_stages_have_only_cached_outputs(finished):
@@ -153,20 +159,25 @@ def test_editing_one_model_reruns_only_its_arms(study):
 
 def test_editing_the_statistics_or_the_commands_reruns_no_training(study):
     study.set({"statistics.alpha": 0.01})
-    for module in ("pipeline/statistics/paired.py", "cli.py", "pipeline/commands/gc.py"):
+    for module in ("study/stats/significance.py", "cli/__init__.py", "cli/gc.py"):
         study.append(module, "EDITED = True\n")
     assert stages_run(study.dvc("repro")) == {"statistics", "report"}
     assert "99% t interval" in study.read("metrics/table2.md")
     assert "99% interval" in study.read("report/index.html")
-    study.append("pipeline/report/templates/page.css", "/* edited */\n")
+    study.append("study/report/templates/page.css", "/* edited */\n")
     assert study.stale_stages() == {"report"}
 
 
 def test_editing_the_trainer_reruns_all_training_but_a_comment_retrains_nothing(study):
-    study.append("training/run.py", '"""A docstring."""\n# A comment.\n')
-    assert study.stale_stages() == TRAINING | {"statistics", "report"}
+    study.append("study/train/run.py", '"""A docstring."""\n# A comment.\n')
+    assert study.stale_stages() == TRAINING | {
+        "settle@small",
+        "settle@large",
+        "statistics",
+        "report",
+    }
     assert "trained 0 runs, reused 3" in study.stage("optimize@small-tsallis")
-    study.append("training/run.py", "EDITED = True\n")
+    study.append("study/train/run.py", "EDITED = True\n")
     assert "0 runs are in the store, and 20 are to do" in study.tsallis("status")
 
 
@@ -182,9 +193,10 @@ def test_a_new_model_and_variant_need_only_params(study):
             "statistics.pairs": [["tsallis", "control"]],
         }
     )
+    # Seeds alone: none of the new arms has a search.
+    assert runs_trained(study.tsallis("runs", "fill")) == 4 * 2
     output = study.dvc("repro")
-    assert not stages_run(output) & TRAINING
-    assert runs_trained(output) == 4 * 2  # seeds alone: none of the new arms has a search
+    assert not stages_run(output) & TRAINING and runs_trained(output) == 0
 
     summary = study.summary()
     assert set(summary) == {"format", "protocol", "small", "wide-1"}, "a removed model lingers"
@@ -227,11 +239,11 @@ def test_exp_run_sets_a_param(study):
 
 def test_a_queued_experiment_runs_the_queued_code_and_shares_the_store(study):
     study.patch(
-        "pipeline/reseed.py", "    arm = Arm(", '    print("the queued code")\n    arm = Arm('
+        "study/stages/reseed.py", "    arm = Arm(", '    print("the queued code")\n    arm = Arm('
     )
     target = "reseed@small-baseline"
     study.dvc("exp", "run", "--queue", "--name", "later", "-S", "reseed.seeds=3", target)
-    study.patch("pipeline/reseed.py", "the queued code", "the workspace")
+    study.patch("study/stages/reseed.py", "the queued code", "the workspace")
     try:
         study.dvc("exp", "run", "--run-all")
         log = study.dvc("queue", "logs", "later")
@@ -242,7 +254,7 @@ def test_a_queued_experiment_runs_the_queued_code_and_shares_the_store(study):
     assert len(study.stored()) == 21
 
 
-def test_a_second_clone_pulls_imports_and_trains_only_what_is_new(study, tmp_path):
+def test_a_second_clone_pulls_and_trains_only_what_is_new(study, tmp_path):
     study.dvc("remote", "add", "--default", "team", str(tmp_path / "remote"))
     study.commit()
     study.dvc("push", "--run-cache")
@@ -250,11 +262,25 @@ def test_a_second_clone_pulls_imports_and_trains_only_what_is_new(study, tmp_pat
     clone.dvc("pull")
     assert stages_run(clone.dvc("repro")) == set()
 
-    assert "Imported 20 runs" in clone.tsallis("runs", "import")
     assert "trained 0 runs, reused 2" in clone.stage("reseed@small-tsallis")
     assert clone.stale_stages() == set(), "the outputs, weights included, are not the same bytes"
+    assert "20 runs are in the store" in clone.tsallis("status")
+    # DVC deletes the stage's outputs before it runs, so its trials must come from the cache.
+    shutil.rmtree(clone.folder / ".runs")
     clone.set({"search.trials": 4})
-    assert "trained 1 runs, reused 3" in clone.stage("optimize@small-tsallis")
+    assert "trained 1 runs, reused 3" in clone.dvc("repro", "optimize@small-tsallis")
+
+
+def test_status_and_gc_go_by_the_params_and_not_by_the_packed_images(study):
+    mine = study.stored()
+    study.run("git", "switch", "--create", "other")
+    study.set({"data.holdout": 0.2})
+    study.dvc("repro", "fetch")
+    study.commit()
+    study.run("git", "switch", "main")
+    assert "20 runs are in the store, and 0 are to do" in study.tsallis("status")
+    study.tsallis("runs", "gc", "--yes")
+    assert study.stored() == mine
 
 
 @pytest.fixture

@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 import time
+from importlib.util import find_spec
 from pathlib import Path
 
 import psutil
@@ -44,7 +45,7 @@ LOG_EPOCH = "open(os.environ['EPOCH_LOG'], 'a').write(f'{os.getpid()} {number}\\
 def fetched(tmp_path_factory):
     changes = ONE_ARM | {"training.max_epochs": EPOCHS, "search.trials": 4, "search.parallel": 2}
     study = Study.create(tmp_path_factory.mktemp("fetched") / "study", changes)
-    study.append("training/run.py", HOOK)
+    study.append("study/train/run.py", HOOK)
     study.dvc("repro", "fetch")
     return study
 
@@ -66,7 +67,7 @@ def study(fetched, tmp_path):
 
 @pytest.fixture
 def last_trial_missing(study, undisturbed):
-    shutil.copytree(undisturbed.folder / ".runs/v1", study.folder / ".runs/v1")
+    shutil.copytree(undisturbed.folder / ".runs/v2", study.folder / ".runs/v2")
     last = undisturbed.read("data/optimize/small/tsallis/runs.jsonl").splitlines()[-1]
     (record,) = (file for file in study.stored() if file.read_text() == last)
     shutil.rmtree(record.parent)
@@ -146,12 +147,12 @@ def test_an_edit_during_a_stage_fails_it_and_mislabels_nothing(last_trial_missin
     process = study.start("dvc", "repro", SEARCH)
     # The worker has been started, and has not yet imported the trainer.
     wait_until((study.folder / ".runs/code").exists, process)
-    wait_until(lambda: len(psutil.Process(process.pid).children(recursive=True)) >= 2, process)
-    study.patch("training/run.py", "lr = chosen.lr *", "lr = 2 * chosen.lr *")
+    wait_until(lambda: len(psutil.Process(process.pid).children(recursive=True)) >= 3, process)
+    study.patch("study/train/run.py", "lr = chosen.lr *", "lr = 2 * chosen.lr *")
     study.set({"search.seed": 5, "statistics.alpha": 0.01})
     output = process.communicate()[0]
     assert process.returncode
-    assert "search in params.yaml, src/tsallis_attention/training/run.py changed while" in output
+    assert "search in params.yaml, src/tsallis_attention/study/train/run.py changed while" in output
     assert "optimize@" not in study.read("dvc.lock")
     assert_same(study, undisturbed, [TRIALS])
     assert [f.parent.name for f in study.stored()] == [f.parent.name for f in undisturbed.stored()]
@@ -209,7 +210,8 @@ def can_isolate():
     return bool(shutil.which("unshare")) and not subprocess.run([*ISOLATED, "true"]).returncode
 
 
-@pytest.mark.skipif(not can_isolate(), reason="Ray may run only in a namespace with no network")
+@pytest.mark.skipif(not find_spec("ray"), reason="needs Ray, which has no build for Python 3.15")
+@pytest.mark.skipif(not can_isolate(), reason="needs `unshare`, to keep Ray off the network")
 def test_a_ray_cluster_that_loses_a_node_gives_the_same_numbers(study, undisturbed):
     del study.env["TSALLIS_WORKERS"]
     scenario = Path(__file__).with_name("two_ray_nodes.py")

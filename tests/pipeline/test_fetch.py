@@ -16,15 +16,16 @@ from PIL import Image
 from pipeline.studies import TINY, edited
 from torchvision.transforms import Resize
 
-from tsallis_attention.pipeline import fetch, sources
-from tsallis_attention.pipeline.harness.errors import StudyError
-from tsallis_attention.pipeline.harness.layout import PACKED
-from tsallis_attention.pipeline.params.load import validate
-from tsallis_attention.pipeline.sources import fastai
-from tsallis_attention.pipeline.sources.download import Archive
-from tsallis_attention.pipeline.sources.source import Counts
-from tsallis_attention.pipeline.sources.splitting import split_off
-from tsallis_attention.training.packed import PackedData
+from tsallis_attention.study.common.errors import StudyError
+from tsallis_attention.study.common.layout import PACKED
+from tsallis_attention.study.common.packed import PackedData
+from tsallis_attention.study.data import sources
+from tsallis_attention.study.data.listing import Counts
+from tsallis_attention.study.data.named import fastai
+from tsallis_attention.study.data.named.download import Archive
+from tsallis_attention.study.data.splitting import split_off
+from tsallis_attention.study.params.load import validate
+from tsallis_attention.study.stages import fetch
 
 pytestmark = pytest.mark.usefixtures("in_study_folder")
 
@@ -57,7 +58,7 @@ def server(tmp_path, monkeypatch):
     url = f"http://127.0.0.1:{http.server_port}/{file.name}"
     archive = Archive(url, hashlib.md5(file.read_bytes()).hexdigest(), FOLDER.name)
     subset = fastai.Subset(archive, CLASSES, Counts(10, 4, 2))
-    monkeypatch.setitem(sources.NAMED, "imagenette", subset)
+    monkeypatch.setitem(fastai.DATA_SETS, "imagenette", subset)
     monkeypatch.setenv("TSALLIS_DATA_DIR", "cache")
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     yield http
@@ -74,8 +75,8 @@ def test_packing_is_deterministic_and_few_files():
 
 
 def test_the_holdout_is_a_stratified_share_of_the_training_images():
-    train, score = sources.NAMED["digits"].load().splits.values()
-    assert sources.NAMED["digits"].counts == (len(train), len(score), 10)
+    train, score = sources.named("digits").load().splits.values()
+    assert sources.named("digits").counts == (len(train), len(score), 10)
     rest, held = split_off(train, 0.1)
     assert len({sample.name for sample in rest + held + score}) == 1797
     assert set(np.bincount([sample.label for sample in held])) <= {13, 14}
@@ -105,7 +106,7 @@ def test_with_no_network_it_says_which_file_to_put_where(server):
     server.server_close()
     with pytest.raises(StudyError, match="cannot download") as caught:
         pack(source="imagenette")
-    assert sources.NAMED["imagenette"].archive.url in str(caught.value)
+    assert sources.named("imagenette").archive.url in str(caught.value)
     assert str(Path("cache/imagenette2-160.tgz").resolve()) in str(caught.value)
 
 
@@ -134,7 +135,7 @@ def test_broken_and_missing_images_are_named(server):
 REAL = Path(os.environ.get("TSALLIS_DATA_DIR", "absent"), "imagenette2-160").resolve()
 
 
-@pytest.mark.skipif(not REAL.is_dir(), reason="TSALLIS_DATA_DIR holds no imagenette2-160")
+@pytest.mark.skipif(not REAL.is_dir(), reason="needs imagenette2-160/ in TSALLIS_DATA_DIR")
 def test_the_real_imagenette(monkeypatch):
     monkeypatch.setenv("TSALLIS_DATA_DIR", str(REAL.parent))
     data = pack(source="imagenette")
@@ -143,4 +144,4 @@ def test_the_real_imagenette(monkeypatch):
         947,
         3925,
     ]
-    assert sources.NAMED["imagenette"].counts == (9469, 3925, 10)
+    assert sources.named("imagenette").counts == (9469, 3925, 10)

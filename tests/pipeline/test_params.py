@@ -7,14 +7,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pipeline.studies import PROJECT, REMOVE, TINY, edited
 
-from tsallis_attention.models.architecture import PAPER_MODELS
-from tsallis_attention.pipeline.harness.errors import StudyError
-from tsallis_attention.pipeline.harness.layout import Arm
-from tsallis_attention.pipeline.params import schema
-from tsallis_attention.pipeline.params.load import load_params, read_tree, validate
-from tsallis_attention.pipeline.params.space import Range, Space
-from tsallis_attention.pipeline.presets import PRESETS
+from tsallis_attention.study.common.errors import StudyError
+from tsallis_attention.study.common.layout import Arm
+from tsallis_attention.study.models.architecture import PAPER_MODELS
+from tsallis_attention.study.params import schema
+from tsallis_attention.study.params.load import PRESETS, load_params, read_tree, validate
+from tsallis_attention.study.params.space import Range, Space
 
+AUGMENTATION = schema.Training.model_fields["augmentation"].annotation
 CONTROL = {"inherits": "tsallis", "space": {"penalty_weight": 0}}
 
 
@@ -117,7 +117,7 @@ def test_any_value_anywhere_is_taken_or_refused_in_one_line(key, value):
 OWN_KEYS = [
     *(f"data.{key}" for key in schema.Data.model_fields),
     *(f"models.own.{key}" for key in schema.Model.model_fields),
-    *(f"training.augmentation.{key}" for key in schema.Augmentation.model_fields),
+    *(f"training.augmentation.{key}" for key in AUGMENTATION.model_fields),
     *("search.space.qk_norm", "search.space.label_smoothing"),
 ]
 
@@ -234,6 +234,34 @@ def test_the_paper_presets_follow_the_paper():
 def test_every_key_is_documented():
     page = (PROJECT / "docs/params.md").read_text(encoding="utf-8")
     sections = [schema.Data, schema.Model, schema.Variant, schema.Training, schema.Search]
-    for section in (*sections, schema.Augmentation, schema.Reseed, schema.Statistics, Space):
+    for section in (*sections, AUGMENTATION, schema.Reseed, schema.Statistics, Space):
         for key in section.model_fields:
             assert f"`{key}`" in page
+
+
+def aliases(levels):
+    lines = (f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 9)}]" for n in range(1, levels))
+    return "\n".join(["a0: &a0 x", *lines])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "data: " + "[" * 100_000,
+        "".join(f"{' ' * depth}a:\n" for depth in range(500)),
+        aliases(30),
+        "data: &itself {source: *itself}",
+        "\n".join(["a0: &a0 x", *(f"a{n}: &a{n} [*a{n - 1}]" for n in range(1, 2000))]),
+        "# " + "long " * 60_000,
+    ],
+    ids=["flow", "block", "many aliases", "endless", "deep aliases", "large"],
+)
+def test_yaml_past_a_limit_is_refused(text, tmp_path):
+    (file := tmp_path / "params.yaml").write_text(text)
+    with pytest.raises(StudyError, match="over the limit of"):
+        load_params(file)
+
+
+def test_aliases_within_the_limits_are_taken(tmp_path):
+    (file := tmp_path / "params.yaml").write_text(aliases(3) + "\nb: &b {c: 1}\nd: {<<: *b}")
+    assert (read_tree(file)["a2"], read_tree(file)["d"]) == ([["x"] * 9] * 9, {"c": 1})

@@ -8,9 +8,10 @@ import optuna
 import pandas as pd
 import pytest
 
-from tsallis_attention.inference.model_file import read_model
-from tsallis_attention.pipeline import fetch, search
-from tsallis_attention.pipeline.harness.errors import StudyError
+from tsallis_attention.study.common.errors import StudyError
+from tsallis_attention.study.predict.weights import read_model
+from tsallis_attention.study.runs import search
+from tsallis_attention.study.stages import fetch
 
 TRIALS = Path("data/optimize/small/tsallis/trials.csv")
 PRUNING = {"training.max_epochs": 6, "search.pruning": "median", "search.pruning_warmup": 2}

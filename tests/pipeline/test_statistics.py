@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from tsallis_attention import tsallis_entropy
-from tsallis_attention.pipeline.statistics.paired import TEST_KEYS, compare, describe
-from tsallis_attention.pipeline.tables import target_keys
+from tsallis_attention.study.runs.rows import target_keys
+from tsallis_attention.study.stats.significance import TEST_KEYS, compare, describe
 
 
 def by_seed(values):

@@ -1,17 +1,22 @@
 """How many workers a machine gets, and what becomes of them when memory runs out."""
 
 import socket
-from concurrent.futures import ThreadPoolExecutor
+import subprocess
+import sys
+import time
+from contextlib import closing, suppress
+from importlib import import_module
 from pathlib import Path
-from threading import Barrier
+from threading import Barrier, BrokenBarrierError
 from types import SimpleNamespace
 
 import pytest
 
-from tsallis_attention.pipeline.harness.errors import StudyError
-from tsallis_attention.pipeline.runs.job import OutOfMemory
-from tsallis_attention.pipeline.runs.workers import capacity, local
-from tsallis_attention.training.settings import Numerics
+from tsallis_attention.study.common.errors import OutOfMemory, StudyError, WorkerLost
+from tsallis_attention.study.runs import capacity, local
+from tsallis_attention.study.runs.runner import Runner
+from tsallis_attention.study.runs.scheduler import Scheduler
+from tsallis_attention.study.train.settings import Hyperparameters, Numerics
 
 pytestmark = pytest.mark.usefixtures("in_study_folder")
 
@@ -53,48 +58,68 @@ def test_the_user_may_set_the_number(monkeypatch):
             capacity.requested_workers()
 
 
-def test_runs_that_do_not_fit_together_finish_one_at_a_time(monkeypatch):
+def test_runs_that_do_not_fit_together_finish_one_at_a_time(pretend, monkeypatch):
     live, together = [], Barrier(3)
 
     class Process:
-        def __init__(self, code, device):
-            self.device, self.first_run = device, len(live) < 3 and not together.broken
+        def __init__(self, device):
+            self.device = device
             live.append(self)
 
-        def call(self, name, job=None, *_, **__):
-            if name == "execute" and self.first_run:
-                together.wait(60)
+        def call(self, name, _, job, device, checkpoint, on_epoch):
+            if not together.broken:
+                with suppress(BrokenBarrierError):
+                    together.wait(60)
+                together.abort()
                 raise OutOfMemory("all three at once")
-            assert name != "execute" or len(live) == 1
-            return job
+            time.sleep(0.01)
+            if len(live) > 1:
+                raise OutOfMemory("two at once")
+            return pretend.workers.train(job, checkpoint, on_epoch)
 
         def close(self):
             live.remove(self)
-            if not live:
-                together.abort()
 
     monkeypatch.setattr(local, "Process", Process)
-    monkeypatch.setenv("TSALLIS_WORKERS", "3")
-    workers = local.LocalWorkers(Path())
-    jobs = [SimpleNamespace(label=number) for number in range(5)]
-    with ThreadPoolExecutor(workers.open(numerics(), GB)) as threads:
-        assert list(threads.map(lambda job: workers.train(job, None, None), jobs)) == jobs
-    assert len(live) == 1
+    workers, runner = local.LocalWorkers(Path(), lambda *_: [0] * 3), Runner(pretend.params)
+    values = Hyperparameters(lr=0.01, batch_size=1)
+    jobs = [runner.seed(pretend.params.arms[0], values, seed) for seed in range(5)]
+    with closing(Scheduler(workers, workers.open(numerics(), GB), runner.store)) as scheduler:
+        records = [future.result() for future in list(map(scheduler.submit, jobs))]
+    assert [record.key for record in records] == [job.key for job in jobs]
+    assert len(live) == workers.sharing == 1
+
+
+def test_a_run_that_keeps_losing_its_worker_stops_the_stage(pretend):
+    def lose(job):
+        raise WorkerLost("gone")
+
+    pretend.workers.before_run = lose
+    with pytest.raises(StudyError, match="lost 5 workers in a row: gone"):
+        pretend.search()
+
+
+def test_what_the_fork_server_imports_never_asks_for_cuda():
+    ask = "torch.cuda.is_available = torch.cuda.device_count = torch.cuda._lazy_init"
+    code = f"import os, torch; {ask} = lambda: os._exit(3); import {local.WORKER}"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+@pytest.fixture
+def cluster(monkeypatch):
+    pytest.importorskip("ray", reason="needs Ray, which has no build for Python 3.15")
+    module = import_module("tsallis_attention.study.runs.cluster")
+    monkeypatch.setattr(module.ray, "init", pytest.fail)
+    return module
 
 
 @pytest.mark.parametrize("address", ["local", "ray://head:10001", "head"])
-def test_an_address_that_is_not_a_running_clusters_is_refused(address, monkeypatch):
-    from tsallis_attention.pipeline.runs.workers import cluster
-
-    monkeypatch.setattr(cluster.ray, "init", pytest.fail)
+def test_an_address_that_is_not_a_running_clusters_is_refused(address, cluster):
     with pytest.raises(StudyError, match="must be HOST:PORT or auto"):
         cluster.RayWorkers(address, Path(), "")
 
 
-def test_an_address_where_nothing_listens_is_refused_at_once(monkeypatch):
-    from tsallis_attention.pipeline.runs.workers import cluster
-
-    monkeypatch.setattr(cluster.ray, "init", pytest.fail)
+def test_an_address_where_nothing_listens_is_refused_at_once(cluster):
     with socket.socket() as silent:
         silent.bind(("127.0.0.1", 0))
         with pytest.raises(StudyError, match="cannot join the Ray cluster"):

@@ -6,15 +6,15 @@ import numpy as np
 import optuna
 from pipeline.studies import ONE_MODEL, TINY, edited
 
-from tsallis_attention.pipeline.harness.files import write_csv, write_json
-from tsallis_attention.pipeline.harness.layout import NOTES, PACKED, RECORDS, STUDY, TRIALS
-from tsallis_attention.pipeline.params.load import validate
-from tsallis_attention.pipeline.runs.outputs import write_records
-from tsallis_attention.pipeline.study_file import write_studies
-from tsallis_attention.pipeline.tables import TRIAL_COLUMNS
-from tsallis_attention.training.packed import Split, write_packed
-from tsallis_attention.training.record import Epoch, Origin, RunRecord
-from tsallis_attention.training.settings import Hyperparameters, Numerics, RunSettings
+from tsallis_attention.study.common.files import write_csv, write_json
+from tsallis_attention.study.common.layout import NOTES, PACKED, RECORDS, STUDY, TRIALS
+from tsallis_attention.study.common.packed import Split, write_packed
+from tsallis_attention.study.params.load import validate
+from tsallis_attention.study.runs.database import write_studies
+from tsallis_attention.study.runs.rows import TRIAL_COLUMNS
+from tsallis_attention.study.runs.store import write_records
+from tsallis_attention.study.train.record import Epoch, Origin, RunRecord
+from tsallis_attention.study.train.settings import Hyperparameters, Numerics, RunSettings
 
 CONTROL = {"inherits": "tsallis", "space": {"penalty_weight": 0}}
 PENALTY = {"tsallis_q": 1.5, "entropy_target": 0.7, "penalty_weight": 20, "dropout": 0.1}
@@ -127,6 +127,7 @@ def _record(params, arm, chosen, seed, epochs, accuracy):
     return RunRecord(
         settings=settings,
         origin=Origin(data="data", code="code", torch="2.0"),
+        made_by=["source 0"],
         hardware="an abacus",
         status="finished",
         reason="it ended",

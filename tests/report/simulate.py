@@ -3,10 +3,9 @@
 import numpy as np
 from scipy import stats
 
-from tsallis_attention.pipeline.statistics.holm import holm
-from tsallis_attention.pipeline.statistics.permutation import permutation_p
-from tsallis_attention.pipeline.statistics.resampling import Resampled
-from tsallis_attention.pipeline.statistics.verdict import judge
+from tsallis_attention.study.stats.resampling import Resampled
+from tsallis_attention.study.stats.significance import holm, permutation_p
+from tsallis_attention.study.stats.verdict import judge
 
 ALPHA = 0.05
 # How far a run's luck, and an arm's luck with an image, move the odds. The first gives seeds a

@@ -14,10 +14,8 @@ from statsmodels.stats.anova import anova_lm
 from statsmodels.stats.multitest import multipletests
 from statsmodels.stats.power import TTestPower
 
-from tsallis_attention.pipeline.statistics.holm import holm
-from tsallis_attention.pipeline.statistics.permutation import permutation_p
-from tsallis_attention.pipeline.statistics.power import seeds_needed
-from tsallis_attention.pipeline.statistics.resampling import Resampled
+from tsallis_attention.study.stats.resampling import Resampled
+from tsallis_attention.study.stats.significance import holm, permutation_p, seeds_needed
 
 
 def gains_of(seed, seeds=6, images=40):

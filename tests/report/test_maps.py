@@ -6,11 +6,10 @@ import timm
 import torch
 
 from tsallis_attention import effective_keys
-from tsallis_attention.models.architecture import Architecture
-from tsallis_attention.models.hybrid import Hybrid
-from tsallis_attention.models.preprocessing import Normalize
-from tsallis_attention.pipeline.report.attention_map import NoMap
-from tsallis_attention.pipeline.report.probe import probe
+from tsallis_attention.study.models.architecture import Architecture
+from tsallis_attention.study.models.hybrid import Hybrid
+from tsallis_attention.study.models.network import Normalize
+from tsallis_attention.study.report.probe import NoMap, probe
 
 SMALL = {"img_size": 48, "embed_dim": 16, "depth": 1, "num_heads": 2, "num_classes": 3}
 

@@ -9,20 +9,19 @@ import pytest
 from pipeline.studies import REMOVE, edited
 from report.made_up import CONTROL, params_with, write_study
 
-from tsallis_attention.inference.model_file import write_model
-from tsallis_attention.models.build import build_model
-from tsallis_attention.pipeline import report, statistics
-from tsallis_attention.pipeline.harness.layout import PACKED, WEIGHTS, Arm
-from tsallis_attention.pipeline.params.load import read_tree, validate
-from tsallis_attention.pipeline.presets import PRESETS
-from tsallis_attention.pipeline.report import documents, tables
-from tsallis_attention.pipeline.report.figures.entropy import entropy_figure
-from tsallis_attention.pipeline.report.figures.epochs import over_seeds
-from tsallis_attention.pipeline.report.figures.paired import paired_figure
-from tsallis_attention.pipeline.report.maps import attention_maps
-from tsallis_attention.pipeline.report.published import published
-from tsallis_attention.pipeline.report.results import Results
-from tsallis_attention.training.packed import PackedData
+from tsallis_attention.study.common.layout import PACKED, WEIGHTS, Arm
+from tsallis_attention.study.common.packed import PackedData
+from tsallis_attention.study.models.build import build_network
+from tsallis_attention.study.params.load import PRESETS, read_tree, validate
+from tsallis_attention.study.predict.weights import write_model
+from tsallis_attention.study.report import documents, tables
+from tsallis_attention.study.report.figures.curves import over_seeds
+from tsallis_attention.study.report.figures.entropy import entropy_figure
+from tsallis_attention.study.report.figures.paired import paired_figure
+from tsallis_attention.study.report.maps import attention_maps
+from tsallis_attention.study.report.published import published
+from tsallis_attention.study.report.results import Results
+from tsallis_attention.study.stages import report, statistics
 
 HOSTILE = ['<script src="x"></script>', r"$\frac{$ & 50%", "{{ 7 * 7 }}", "猫\x00", "a\nb"]
 
@@ -50,7 +49,7 @@ def results_of(params, accuracy, **options):
 
 def keep_weights(results, arm):
     record, data = results.runs[arm][0], PackedData.open(PACKED)
-    model = build_model(record.settings.architecture, data.image_size, len(data.classes))
+    model = build_network(record.settings.architecture, data.image_size, len(data.classes)).module
     weights = {name: x.numpy() for name, x in model.state_dict().items()}
     write_model(arm.reseed_folder / WEIGHTS, weights, record, data)
 

@@ -8,11 +8,11 @@ from pipeline.studies import REMOVE
 from report.made_up import PENALTY, make_runs, params_with
 from statsmodels.stats.multitest import multipletests
 
-from tsallis_attention.pipeline.harness.layout import Arm
-from tsallis_attention.pipeline.statistics.summary import summarise
-from tsallis_attention.pipeline.statistics.table import markdown
-from tsallis_attention.pipeline.statistics.verdict import judge
-from tsallis_attention.training.packed import PackedData, Split
+from tsallis_attention.study.common.layout import Arm
+from tsallis_attention.study.common.packed import PackedData, Split
+from tsallis_attention.study.stats.markdown import markdown
+from tsallis_attention.study.stats.summary import summarise
+from tsallis_attention.study.stats.verdict import judge
 
 LABELS = np.arange(600) % 3
 DATA = PackedData(*(Split(None, LABELS) for _ in range(3)), ["a", "b", "c"], "")

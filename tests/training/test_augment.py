@@ -3,9 +3,9 @@ import torch
 import torch.nn.functional as F
 from training.tiny import settings_with
 
-from tsallis_attention.training.augment import flip_and_crop, mix_up
-from tsallis_attention.training.learner import Learner
-from tsallis_attention.training.settings import Augmentation
+from tsallis_attention.study.train.augment import flip_and_crop, mix_up
+from tsallis_attention.study.train.learner import Learner
+from tsallis_attention.study.train.settings import Augmentation
 
 
 @pytest.mark.parametrize("flip", [False, True])

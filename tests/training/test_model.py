@@ -10,12 +10,11 @@ from reference import relative_error
 from training.tiny import DEVICE, settings_with
 
 from tsallis_attention.bench.plain import plain_forward
-from tsallis_attention.models.architecture import PAPER_MODELS
-from tsallis_attention.models.hybrid import Hybrid
-from tsallis_attention.models.stem import HalvingBlock
-from tsallis_attention.training import passes
-from tsallis_attention.training.learner import Learner
-from tsallis_attention.training.settings import Augmentation
+from tsallis_attention.study.models import network
+from tsallis_attention.study.models.architecture import PAPER_MODELS
+from tsallis_attention.study.models.hybrid import HalvingBlock, Hybrid
+from tsallis_attention.study.train.learner import Learner
+from tsallis_attention.study.train.settings import Augmentation
 
 needs_gpu = pytest.mark.skipif(DEVICE != "cuda", reason="needs a GPU")
 
@@ -72,7 +71,7 @@ def test_the_papers_parameter_counts(name, count, stem):
     ids=str,
 )
 def test_loss_and_gradients_are_the_plain_ones(change, monkeypatch):
-    monkeypatch.setattr(passes, "CPU_PIXELS", 3 * 27**2)  # so that a batch has parts
+    monkeypatch.setattr(network, "CPU_PIXELS", 3 * 27**2)  # so that a batch has parts
     settings = settings_with(width=64, dropout=0, device=DEVICE, **change)
     assert_matches_plain(Learner(settings, 27, 3), settings, *batch(7, 27))
 

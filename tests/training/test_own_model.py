@@ -8,11 +8,11 @@ import torch
 from torch import nn
 from training.tiny import DEVICE, pack_stripes, settings_with
 
-from tsallis_attention.models.architecture import OwnModel, UnusableModel
-from tsallis_attention.training import run
-from tsallis_attention.training.learner import Learner
-from tsallis_attention.training.packed import PackedData, Split, new_images, write_packed
-from tsallis_attention.training.settings import RunSettings
+from tsallis_attention.study.common.packed import PackedData, Split, new_images, write_packed
+from tsallis_attention.study.models.architecture import OwnModel, UnusableModel
+from tsallis_attention.study.train import run
+from tsallis_attention.study.train.learner import Learner
+from tsallis_attention.study.train.settings import RunSettings
 
 TINY_VIT = {"patch_size": 8, "embed_dim": 32, "depth": 2, "num_heads": 2}
 TIMM = OwnModel(source="timm", name="vit_tiny_patch16_224", options=TINY_VIT)

@@ -1,7 +1,5 @@
-import ast
 import json
 import math
-import shutil
 import subprocess
 import sys
 from dataclasses import asdict, replace
@@ -11,12 +9,12 @@ import pytest
 import torch
 from training.tiny import DEVICE, SETTINGS, pack_stripes, settings_with
 
-from tsallis_attention.training import identity, run
-from tsallis_attention.training.checkpoint import set_weights
-from tsallis_attention.training.learner import Learner
-from tsallis_attention.training.progress import epoch_printer
-from tsallis_attention.training.record import RunRecord
-from tsallis_attention.training.run import train
+from tsallis_attention.study.runs import progress
+from tsallis_attention.study.train import identity, run
+from tsallis_attention.study.train.checkpoint import set_weights
+from tsallis_attention.study.train.learner import Learner
+from tsallis_attention.study.train.record import RunRecord
+from tsallis_attention.study.train.run import train
 
 
 @pytest.fixture(scope="module")
@@ -132,47 +130,16 @@ def test_the_shannon_band(q, band, used):
     assert settings_with(tsallis_q=q, shannon_band=band).q == used
 
 
-def test_the_fingerprint_sees_code_and_not_prose(tmp_path, monkeypatch):
-    package = shutil.copytree(identity.PACKAGE, tmp_path / "package")
-    monkeypatch.setattr(identity, "PACKAGE", package)
-    fingerprint, file = identity.code_fingerprint.__wrapped__, package / "models" / "stem.py"
-    before = fingerprint()
-    file.write_text("# A note.\n" + file.read_text().replace("The convolution", "Convolution"))
-    assert fingerprint() == before
-    file.write_text(file.read_text().replace("0.02", "0.03"))
-    assert fingerprint() != before
-
-
-def test_runs_stored_by_the_last_release_are_still_reused():
-    # After an edit to the trainer, train the demo with no store. If its outputs are the same
-    # bytes, map the new hash to this one in same_results.json. If not, change this one, and
-    # say in CHANGELOG.md that studies will be trained again.
-    released = "6501e215f769f862f14720ef52c31eafa599712ea0636051a8f3349c38eaf9e2"
-    assert identity.code_fingerprint() == released
-
-
-def test_the_fingerprint_ignores_what_pythons_parse_differently():
-    plain, padded = (ast.parse('line = f"{name:{width}}"') for _ in range(2))
-    padded.body[0].value.values[0].format_spec.values.append(ast.Constant(""))
-    assert list(identity.syntax_words(padded)) == list(identity.syntax_words(plain))
-
-
-def test_a_key_tells_settings_apart_but_not_their_spelling(first):
-    origin = first.record.origin
-    keys = [identity.run_key(settings_with(penalty_weight=w), origin) for w in (10, 10.0, 11)]
-    assert keys[0] == keys[1] != keys[2]
-    assert identity.run_key(SETTINGS, replace(origin, torch="2.0")) != keys[0]
-
-
-def test_progress_gives_an_eta(first, monkeypatch, capsys):
-    monkeypatch.setattr("tsallis_attention.training.progress.QUIET_SECONDS", 0)
-    report = epoch_printer("run", settings_with(max_epochs=100, patience=6))
+def test_progress_gives_an_eta(first, monkeypatch, capsys, tmp_path):
+    monkeypatch.setattr(progress, "QUIET_SECONDS", 0)
+    report = progress.Progress("run", settings_with(max_epochs=100, patience=6), tmp_path / "line")
     report(replace(first.record.epochs[0], seconds=10))
     assert "ETA 0:01:00 to 0:16:30" in capsys.readouterr().err
 
 
 def test_the_module_trains_with_only_torch_and_numpy(first, folder, tmp_path):
-    absent = "dvc optuna pydantic yaml pandas scipy sklearn safetensors typer rich torchvision PIL"
+    absent = "dvc optuna pydantic yaml pandas scipy sklearn safetensors typer rich "
+    absent += "torchvision PIL psutil"
     (tmp_path / "sitecustomize.py").write_text(
         f"import sys\nsys.modules.update(dict.fromkeys({absent.split()}))"
     )
@@ -195,7 +162,7 @@ def test_the_module_trains_with_only_torch_and_numpy(first, folder, tmp_path):
 
     settings.write_text(json.dumps({"format": 1, "runs": [asdict(SETTINGS)]}))
     assert "accuracy" in command().stdout
-    key = identity.run_key(SETTINGS, first.record.origin)
+    key = first.record.key
     stored = RunRecord.from_dict(json.loads((tmp_path / "out" / key / "record.json").read_text()))
     assert timeless(stored) == timeless(first.record)
     settings.write_text('{"format": 1}')

@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from tsallis_attention.models.architecture import Architecture
-from tsallis_attention.training.numerics import resolve_numerics
-from tsallis_attention.training.packed import PackedData, Split, write_packed
-from tsallis_attention.training.settings import Hyperparameters, RunSettings
+from tsallis_attention.study.common.packed import PackedData, Split, write_packed
+from tsallis_attention.study.models.architecture import Architecture
+from tsallis_attention.study.train.numerics import resolve_numerics
+from tsallis_attention.study.train.settings import Hyperparameters, RunSettings
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 SETTINGS = RunSettings(

@@ -8,8 +8,8 @@ import torch
 
 from tsallis_attention.bench import attached, attention, training
 from tsallis_attention.bench.measure import peak_flops, print_table
-from tsallis_attention.models.architecture import PAPER_MODELS
-from tsallis_attention.training.numerics import (
+from tsallis_attention.study.models.architecture import PAPER_MODELS
+from tsallis_attention.study.train.numerics import (
     DTYPES,
     describe_hardware,
     prepare_process,

@@ -18,7 +18,7 @@ from tsallis_attention.bench.measure import (
     peak_bytes,
     time_side_by_side,
 )
-from tsallis_attention.penalty.penalty import TsallisPenalty
+from tsallis_attention.library.penalty import TsallisPenalty
 
 Q, TARGET, WEIGHT = 1.5, 0.9, 50.0
 TOKENS, VOCABULARY = 1024, 8192

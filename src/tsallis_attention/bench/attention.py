@@ -16,7 +16,7 @@ from tsallis_attention.bench.measure import (
     time_side_by_side,
 )
 from tsallis_attention.bench.plain import plain_attention
-from tsallis_attention.penalty.attention import attend, attention_with_entropy
+from tsallis_attention.library.ops.attention import attend, attention_with_entropy
 
 Q = 1.466
 HEADS = 4

@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 import torch
 
+from tsallis_attention.library.torch_private import memory_events
+
 Step = Callable[[], object]
 
 SAMPLE_SECONDS = 0.05  # quick steps are repeated to fill this, which hides the clock's cost
@@ -40,9 +42,7 @@ def peak_bytes(step: Step, device: torch.device) -> int:
     os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or the profiler logs to the terminal
     with torch.autograd.profiler.profile(profile_memory=True) as profile:
         step()
-    events = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]
-    events.sort(key=lambda event: event.start_ns())
-    return max(accumulate((event.nbytes() for event in events), initial=0))
+    return max(accumulate(memory_events(profile), initial=0))
 
 
 def peak_flops(device: torch.device, dtype: torch.dtype) -> float:

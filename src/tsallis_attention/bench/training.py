@@ -2,17 +2,18 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 
 from tsallis_attention.bench.measure import Step, mebibytes, peak_bytes, time_side_by_side
 from tsallis_attention.bench.plain import plain_forward
-from tsallis_attention.models.architecture import MLP_RATIO, PAPER_MODELS, Architecture, Stem
-from tsallis_attention.models.hybrid import Hybrid
-from tsallis_attention.training.learner import Learner
-from tsallis_attention.training.numerics import DTYPES
-from tsallis_attention.training.settings import Hyperparameters, Numerics, RunSettings
+from tsallis_attention.study.models.architecture import MLP_RATIO, PAPER_MODELS, Architecture, Stem
+from tsallis_attention.study.models.hybrid import Hybrid
+from tsallis_attention.study.train.learner import Learner
+from tsallis_attention.study.train.numerics import DTYPES
+from tsallis_attention.study.train.settings import Hyperparameters, Numerics, RunSettings
 
 CLASSES = 10
 PENALISED = Hyperparameters(
@@ -41,10 +42,13 @@ class Case:
 
     @property
     def settings(self) -> RunSettings:
-        weight = PENALISED.penalty_weight if self.penalty else 0
+        chosen = {
+            "batch_size": self.batch,
+            "penalty_weight": PENALISED.penalty_weight * self.penalty,
+        }
         return RunSettings(
             architecture=self.architecture,
-            hyperparameters=replace(PENALISED, batch_size=self.batch, penalty_weight=weight),
+            hyperparameters=replace(PENALISED, **chosen),
             numerics=self.numerics,
             max_epochs=1,
             patience=1,
@@ -157,3 +161,28 @@ def _operations(architecture: Architecture, image_size: int, penalty: bool) -> f
 
 def _rate(images: float) -> str:
     return f"{images:.1f}" if images < 100 else f"{images:,.0f}"
+
+
+class Cost(NamedTuple):
+    train_seconds_per_image: float
+    eval_seconds_per_image: float
+    startup_seconds: float  # compilation, which a process pays once for each kind of run
+    peak_bytes: int  # a step's tensors, the weights and the optimiser; not the images
+
+
+def measure_cost(settings: RunSettings, image_size: int, classes: int) -> Cost:
+    learner = Learner(settings, image_size, classes)
+    pixels, labels = random_batch(settings, image_size)
+    to_classify = pixels.repeat(-(-learner.network.eval_part // len(pixels)), 1, 1, 1)
+    steps: dict[str, Step] = {
+        "train": partial(learner.step, pixels, labels),
+        "eval": partial(learner.logits, to_classify),
+    }
+    training, evaluation = time_side_by_side(steps, learner.device, repeats=2).values()
+    weights = sum(parameter.nbytes for parameter in learner.model.parameters())
+    return Cost(
+        train_seconds_per_image=training.seconds / len(pixels),
+        eval_seconds_per_image=evaluation.seconds / len(to_classify),
+        startup_seconds=sum(max(0, t.first_seconds - t.seconds) for t in (training, evaluation)),
+        peak_bytes=3 * weights + step_peak_bytes(learner, pixels, labels),
+    )

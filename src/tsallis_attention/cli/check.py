@@ -1,0 +1,36 @@
+"""`tsallis check`."""
+
+from tsallis_attention.study.common.errors import OutOfMemory, StudyError
+from tsallis_attention.study.common.layout import PARAMS
+from tsallis_attention.study.data import sources
+from tsallis_attention.study.params.load import load_params
+from tsallis_attention.study.params.schema import Params
+from tsallis_attention.study.runs import own_code
+from tsallis_attention.study.runs.catalog import run_settings
+from tsallis_attention.study.train.settings import Hyperparameters
+
+
+def main() -> None:
+    params = load_params()
+    own_code.stamp(params)  # finds their code, or says what is missing
+    _try_models(params, classes=sources.sizes(params.data)[1])
+    arms = params.arms
+    trials, seeds = sum(map(params.trials, arms)), len(arms) * params.reseed.seeds
+    print(f"{PARAMS} is valid: {len(arms)} arms, with {trials} trials and {seeds} seeds in all.")
+
+
+def _try_models(params: Params, classes: int) -> None:
+    """Build each of the user's own, and attach to it."""
+    for arm in {
+        arm.model: arm for arm in params.arms if params.models[arm.model].own_kinds
+    }.values():
+        from tsallis_attention.study.runs import worker  # importing torch takes seconds
+        from tsallis_attention.study.train.learner import Learner
+
+        numerics = worker.numerics_here("cpu", "fp32")
+        settings = run_settings(params, arm, Hyperparameters(lr=1, batch_size=2), numerics, seed=0)
+        try:
+            with worker.training_faults():
+                Learner(settings, params.data.image_size, classes)
+        except OutOfMemory as error:
+            raise StudyError(f"{arm.model} does not fit in memory ({error})") from None

@@ -1,0 +1,102 @@
+"""`tsallis init`."""
+
+import os
+import shlex
+from pathlib import Path
+
+from tsallis_attention.cli.preset import preset_text
+from tsallis_attention.study.common import watched
+from tsallis_attention.study.common.errors import StudyError
+from tsallis_attention.study.common.layout import METRICS, PARAMS, WATCHED
+from tsallis_attention.study.data import archives, sources
+from tsallis_attention.study.data.listing import some
+from tsallis_attention.study.params.data import NAMES, Data, data_set_named
+from tsallis_attention.study.scaffold.files import add_readme, git, shipped
+from tsallis_attention.study.scaffold.pin import RECORD, REQUIREMENTS, write_pin
+
+DVC_CONFIG = b"[core]\n    analytics = false\n    check_update = false\n"
+# The first `dvc repro` would replace these.
+OUTPUTS = ("dvc.lock", "report", METRICS, "data")
+
+
+def main(study: Path, preset: str | None, data: str | None, label_column: str | None) -> None:
+    study = study.expanduser()
+    keys = _data_keys(data, label_column)
+    params = preset_text(preset or ("laptop" if data else "demo"), keys)
+    files = shipped() | {str(PARAMS): params.encode(), ".dvc/config": DVC_CONFIG}
+    _check_room(study, [*files, str(RECORD)])
+    if keys:
+        _preview(Data.model_validate({"image_size": 8, **keys}), study)
+    git(Path(), "--version")
+
+    for name, content in files.items():
+        (study / name).parent.mkdir(parents=True, exist_ok=True)
+        with (study / name).open("xb") as file:
+            file.write(content)
+    add_readme(study)
+    print(f"{REQUIREMENTS} pins {write_pin(study)}")
+    for kind in watched.KINDS:
+        watched.record(kind, None, study)
+    _commit(study, [*files, "README.md", *map(str, [RECORD, REQUIREMENTS, WATCHED])])
+    print(
+        f"Made a study in {study}. {PARAMS} says what it will run. Next:\n"
+        f"  cd {shlex.quote(str(study))}\n"
+        "  tsallis estimate   # how long it will take\n"
+        "  dvc repro"
+    )
+
+
+def _data_keys(data: str | None, label_column: str | None) -> dict[str, str]:
+    if data is None:
+        if label_column:
+            raise StudyError("--label-column needs --data")
+        return {}
+    # Not resolved: the user may repoint a link later.
+    path = os.path.abspath(os.path.expanduser(data))  # noqa: PTH100, PTH111
+    if data.isprintable() and data and os.path.exists(path):  # noqa: PTH110
+        return {"source": path} | ({"label_column": label_column} if label_column else {})
+    if name := data_set_named(data):
+        return {"source": name}
+    raise StudyError(f"--data: {data!r} is no folder or file, nor one of {', '.join(NAMES)}")
+
+
+def _check_room(study: Path, names: list[str]) -> None:
+    if (study / RECORD).exists():
+        raise StudyError(f"{study} is a study already; `tsallis refresh` there updates it")
+    folders = {folder for name in names for folder in (study / name).parents}
+    taken = [str(folder) for folder in folders if os.path.lexists(folder) and not folder.is_dir()]
+    taken += [name for name in names if os.path.lexists(study / name)]
+    taken += [str(name) for name in OUTPUTS if os.path.lexists(study / name)]
+    if taken:
+        raise StudyError(
+            f"{study} already has {some(sorted(taken))}, and init overwrites nothing: "
+            "give it a new folder"
+        )
+
+
+def _preview(data: Data, study: Path) -> None:
+    """Show a fault in the layout now. Decoding and unpacking wait for `fetch`."""
+    if data.is_named or archives.is_archive(path := sources.own_path(data, study)):
+        return
+    source = sources.list_in_place(path, data)
+    count = sum(map(len, source.splits.values()))
+    print(f"Found {count:,} images in {len(source.classes):,} classes: {some(source.classes)}.")
+    for note in source.notes:
+        print(note)
+
+
+def _commit(study: Path, names: list[str]) -> None:
+    if (study / ".git").exists():
+        print("The folder is a git repository already, so nothing was committed.")
+        return
+    # `dvc exp run` needs a commit, also from a user who has not told git a name yet.
+    known = not git(study, "var", "GIT_COMMITTER_IDENT").returncode
+    author = [] if known else ["-c", "user.name=tsallis init", "-c", "user.email="]
+    for command in (
+        ["init", "--initial-branch=main"],  # the name that the manual uses
+        ["add", "--force", "--", *names],
+        [*author, "commit", "--message", "Start a study"],
+    ):
+        if (result := git(study, *command)).returncode:
+            cause = result.stderr.strip()
+            raise StudyError(f"the study is made, but git could not commit it: {cause}")

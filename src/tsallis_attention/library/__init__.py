@@ -1,0 +1,1 @@
+"""The penalty, the monitor, the operator and attaching. It imports only PyTorch."""

@@ -1,0 +1,130 @@
+"""Taking the rows of attention calls from a model, even out of a compiled graph with no break.
+
+Python that torch.compile has traced does not run again, so it cannot ask whether this is a
+checkpoint's recomputation, or whether an earlier record has gone stale. What does happen on every
+run is the assignment of attributes, once the graph has finished. So traced code only assigns the
+waiting records and a new tripwire, and the finaliser of the old tripwire hands the records over as
+ordinary Python.
+"""
+
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from tsallis_attention.library.entropy import check_q
+from tsallis_attention.library.ops.attention import RowEntropy
+
+
+class Record(NamedTuple):
+    """The rows of one attention call."""
+
+    source: object
+    """Its `str` is the layer's name. Compiled code is specialised on strings, not on objects."""
+    rows: RowEntropy
+    call: int
+    """Which attention call this is within one forward of its module."""
+    training: bool
+
+    @property
+    def layer(self) -> str:
+        return f"{self.source}:{self.call}" if self.call else str(self.source)
+
+
+class Collector:
+    """The part of a penalty or a monitor that a model holds on to.
+
+    It says which entropy is wanted, and calls `_receive` for each record outside any graph.
+    """
+
+    needs_gradient: bool
+
+    # The compiler keeps alive whatever it has read, a whole __dict__ included, and the tripwire
+    # would then trip late. So it has a slot, and is never read.
+    __slots__ = ("_error", "_q_scalar", "_tripwire", "_waiting", "q")
+
+    def __init__(self, q: float | Tensor) -> None:
+        self.set_q(q)
+        self._waiting: tuple[Record, ...] = ()
+        self._tripwire = _Tripwire(self)
+        self._error: Exception | None = None
+
+    def set_q(self, q: float | Tensor) -> None:
+        check_q(float(q))
+        self.q, self._q_scalar = q, host_scalar(q)
+
+    def q_on(self, device: torch.device) -> float | Tensor:
+        """`q` in the form that neither recompiles a graph nor waits for a copy to `device`."""
+        if not torch.compiler.is_compiling():
+            return self.q
+        if self._q_scalar.device == device:
+            return self._q_scalar
+        return torch.ones((), dtype=torch.float64, device=device) * self._q_scalar
+
+    def is_collecting(self) -> bool:
+        return torch.is_grad_enabled() or not self.needs_gradient
+
+    def send(self, source: object, rows: RowEntropy, call: int = 0, training: bool = True) -> None:
+        if rows.entropy.ndim != 3:
+            rows = RowEntropy(*map(_with_heads, rows))
+        record = Record(source, rows, call, training)
+        if torch.compiler.is_compiling():
+            self._waiting = (*self._waiting, record)
+            self._tripwire = _Tripwire(self)
+        else:
+            self.flush()
+            self._receive(record)
+
+    def flush(self) -> None:
+        """Deliver what is waiting, and raise what a finaliser could not."""
+        self._deliver()
+        if self._error is not None:
+            error, self._error = self._error, None
+            raise error
+
+    def _deliver(self) -> None:
+        records, self._waiting = self._waiting, ()
+        for record in records:
+            self._receive(record)
+
+    def _receive(self, record: Record) -> None:
+        raise NotImplementedError
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Records belong to one autograd graph, which cannot be copied: a copy starts empty.
+        return type(self), (self.q,)
+
+
+class _Tripwire:
+    def __init__(self, collector: Collector) -> None:
+        self.collector = collector
+
+    @torch.compiler.disable
+    def __del__(self) -> None:
+        # The compiler makes blank instances of its own while it traces.
+        collector = vars(self).get("collector")
+        if collector is not None and not torch.compiler.is_compiling():
+            try:
+                collector._deliver()
+            except RuntimeError as error:
+                collector._error = error
+
+
+def host_scalar(number: float | Tensor) -> Tensor:
+    """A setting as a tensor, on whose value compiled code is not specialised.
+
+    A CPU scalar reaches a GPU kernel as an argument, with no copy.
+    """
+    if isinstance(number, Tensor):
+        return number.reshape(())
+    return torch.tensor(number, dtype=torch.float64, device="cpu")
+
+
+def _with_heads(rows: Tensor) -> Tensor:
+    """[batch, heads, queries], from attention that has no heads or several batch dimensions."""
+    return rows.flatten(0, -3) if rows.ndim > 3 else rows.reshape(-1, 1, rows.shape[-1])
+
+
+def counted_rows(visible_keys: Tensor) -> Tensor:
+    """A row with fewer than two keys has no choice to make, so no average includes it."""
+    return visible_keys > 1

@@ -1,0 +1,79 @@
+"""Measuring a model's attention entropy without changing what it computes or learns."""
+
+from torch import Tensor
+
+from tsallis_attention.library.attachable import Attachable
+from tsallis_attention.library.collector import Collector, Record
+from tsallis_attention.library.ops.attention import RowEntropy
+from tsallis_attention.library.report import EntropyReport, Totals
+from tsallis_attention.library.torch_private import in_backward
+
+
+class TotalsCollector(Collector):
+    """A few numbers a head, however many passes are made."""
+
+    needs_gradient = False
+
+    def __init__(self, q: float | Tensor) -> None:
+        super().__init__(q)
+        self._layers: dict[str, Totals] = {}
+
+    def take(self) -> dict[str, Totals]:
+        self.flush()
+        layers, self._layers = self._layers, {}
+        return layers
+
+    def _receive(self, record: Record) -> None:
+        if in_backward():
+            return
+        before, rows = self._layers.get(record.layer), record.rows
+        if before is not None and len(before.rows) != rows.entropy.shape[1]:
+            rows = _with_heads_unfolded(record, len(before.rows))
+        # float32 cannot count past 2^24 rows. Apple's GPUs have nothing wider.
+        totals = Totals(*(x if x.is_mps else x.double() for x in Totals.of(rows)))
+        if before is not None:
+            totals = Totals(*map(Tensor.add, before, totals))
+        self._layers[record.layer] = totals
+
+
+def _with_heads_unfolded(record: Record, heads: int) -> RowEntropy:
+    """To decode one token, Hugging Face passes each group of query heads as one head's queries."""
+    batch, groups, queries = record.rows.entropy.shape
+    if groups * queries != heads:
+        raise RuntimeError(
+            f"{record.layer!r} attended with {heads} heads and now with {groups}. "
+            "Call report() between the two kinds of pass."
+        )
+    return RowEntropy(*(x.reshape(batch, heads, 1) for x in record.rows))
+
+
+class EntropyMonitor(Attachable):
+    """Entropy per layer and head, over every forward pass, with or without gradients.
+
+        with EntropyMonitor(q=1.5).attach(model) as monitor, torch.no_grad():
+            model(x)
+        print(monitor.report())
+
+    The model keeps its own attention; the entropy comes from a second, gradient-free pass of
+    the fused operator.
+    """
+
+    def __init__(self, q: float | Tensor = 1.5) -> None:
+        self._totals = TotalsCollector(q)
+        super().__init__(self._totals)
+
+    def report(self) -> EntropyReport:
+        """The averages over the forward passes since the last report, which starts a new one."""
+        layers = self._totals.take()
+        if not layers:
+            raise RuntimeError(
+                f"No forward pass has run since the last report(). {self._why_nothing()}"
+            )
+        return EntropyReport(layers)
+
+    def clear(self) -> None:
+        """Forget the forward passes made since the last report."""
+        self._totals.take()
+
+    def __repr__(self) -> str:
+        return f"EntropyMonitor(q={self.q})"

@@ -1,0 +1,103 @@
+"""The fused operator as a PyTorch custom op, which autograd and torch.compile treat as one step."""
+
+from importlib import import_module
+from importlib.util import find_spec
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tsallis_attention.library.ops import blockwise
+from tsallis_attention.library.ops.problem import Forward, Problem
+
+_HAS_TRITON = find_spec("triton") is not None
+_PROBLEM = (
+    "Tensor query, Tensor key, Tensor value, Tensor? mask, Tensor q, "
+    "Tensor? dropout_rate, Tensor? dropout_words, bool causal, float scale, bool compile_steps"
+)
+
+
+def implementation(problem: Problem) -> ModuleType:
+    """The Triton kernels where they apply, else the blockwise form."""
+    query = problem.query
+    if (
+        query.is_cuda
+        and _HAS_TRITON
+        and query.dtype != torch.float64
+        and problem.head_size * query.element_size() <= 512
+        and torch.version.hip is None
+        and torch.cuda.get_device_capability(query.device) >= (8, 0)
+        # The kernels add up the query's gradient with atomics, in no fixed order.
+        and not torch.are_deterministic_algorithms_enabled()
+    ):
+        return import_module("tsallis_attention.library.ops.kernels.host")
+    return blockwise
+
+
+@torch.library.custom_op(
+    "tsallis::attention", mutates_args=(), schema=f"({_PROBLEM}) -> (Tensor, Tensor, Tensor)"
+)
+def fused_attention(*fields: Any) -> tuple[Tensor, ...]:
+    """`Problem`'s fields in, `Forward`'s out."""
+    problem = Problem(*fields)
+    return tuple(implementation(problem).forward(problem))
+
+
+@torch.library.custom_op(
+    "tsallis::attention_backward",
+    mutates_args=(),
+    schema="(Tensor[] saved, Tensor d_output, Tensor d_entropy, bool mask_learns, "
+    f"{_PROBLEM}) -> Tensor[]",
+)
+def _fused_backward(
+    saved: list[Tensor], d_output: Tensor, d_entropy: Tensor, mask_learns: bool, *fields: Any
+) -> list[Tensor]:
+    problem = Problem(*fields)
+    gradients = implementation(problem).backward(
+        problem, Forward(*saved), d_output, d_entropy, mask_learns
+    )
+    return [gradient for gradient in gradients if gradient is not None]
+
+
+@fused_attention.register_fake
+def _(*fields: Any) -> tuple[Tensor, ...]:
+    problem = Problem(*fields)
+    return problem.new_output(), problem.new_rows(), problem.new_rows(4)
+
+
+@_fused_backward.register_fake
+def _(
+    saved: list[Tensor], d_output: Tensor, d_entropy: Tensor, mask_learns: bool, *fields: Any
+) -> list[Tensor]:
+    problem = Problem(*fields)
+    gradients = problem.new_gradients(problem.query.dtype, mask_learns)
+    return [gradient for gradient in gradients if gradient is not None]
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
+    tensors, ctx.options = inputs[:-3], inputs[-3:]
+    ctx.save_for_backward(*output, *tensors)
+    ctx.mark_non_differentiable(output[2])
+    ctx.set_materialize_grads(False)
+
+
+def _differentiate(
+    ctx: Any, d_output: Tensor | None, d_entropy: Tensor | None, _: None
+) -> tuple[Tensor | None, ...]:
+    output, entropy, statistics, *tensors = ctx.saved_tensors
+    d_query, d_key, d_value, *d_mask = _fused_backward(
+        [output, entropy, statistics],
+        torch.zeros_like(output) if d_output is None else d_output,
+        torch.zeros_like(entropy) if d_entropy is None else d_entropy,
+        ctx.needs_input_grad[3],
+        *tensors,
+        *ctx.options,
+    )
+    key_heads = tensors[1].shape[1]
+    if key_heads != d_key.shape[1]:
+        d_key, d_value = (x.unflatten(1, (key_heads, -1)).sum(2) for x in (d_key, d_value))
+    return d_query, d_key, d_value, d_mask[0] if d_mask else None, *[None] * 6
+
+
+fused_attention.register_autograd(_differentiate, setup_context=_save)

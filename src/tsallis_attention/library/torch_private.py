@@ -1,0 +1,76 @@
+"""All that is used of PyTorch and has no public name. Check this first after an upgrade."""
+
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+# Each architecture, batch size, precision and mode is a variant of the same few functions.
+MAX_VARIANTS = 256
+# What torch.compile, checkpoint_wrapper and FSDP put into the names of the modules they wrap.
+WRAPPER_NAMES = {"_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module"}
+# The calls in which torch.compile shows a checkpoint and a `nested_compile_region`.
+CHECKPOINT_OPERATOR, NESTED_REGION_OPERATOR = "tag_activation_checkpoint", "invoke_subgraph"
+
+
+def uncompiled(model: nn.Module) -> nn.Module:
+    return getattr(model, "_orig_mod", model)
+
+
+def memory_events(profile: torch.autograd.profiler.profile) -> list[int]:
+    """The bytes of each allocation in turn, negative for a release."""
+    results: Any = profile.kineto_results
+    events = [event for event in results.events() if event.name() == "[memory]"]
+    return [event.nbytes() for event in sorted(events, key=lambda event: event.start_ns())]
+
+
+def in_backward() -> bool:
+    """A forward that runs during a backward is a checkpoint's recomputation."""
+    return torch._C._current_graph_task_id() != -1
+
+
+def saving_hook() -> object:
+    """What packs saved tensors just now, or None. Each non-reentrant checkpoint has its own."""
+    if torch.compiler.is_compiling():
+        return None
+    hooks = torch._C._autograd._top_saved_tensors_default_hooks(True)
+    return hooks and hooks[0]
+
+
+def is_spent(entropy: Tensor) -> bool:
+    """Whether a backward has freed what the gradient of `entropy` needs."""
+    node = entropy.grad_fn
+    try:
+        # Views are stepped over. The raw form is read since it starts no recomputation.
+        while node is not None and not hasattr(node, "_raw_saved_tensors"):
+            node = node.next_functions[0][0] if node.next_functions else None
+    except RuntimeError:
+        return True
+    return False
+
+
+def without_fast_path(forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Trace a `nn.Transformer` module without its inference kernel, which hides the attention.
+
+    Uncompiled, that kernel stands aside for any `TorchFunctionMode`. Compiled, it does not, and
+    the public switch cannot be traced. The compiled code leaves the setting as it found it.
+    """
+    was_enabled = torch.backends.mha._is_fastpath_enabled
+    try:
+        torch.backends.mha._is_fastpath_enabled = False
+        return forward(*args, **kwargs)
+    finally:
+        torch.backends.mha._is_fastpath_enabled = was_enabled
+
+
+@cache
+def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Calls with the same shapes share their compiled code, across layers and across runs.
+
+    Shapes are static: code for a dynamic batch is tuned to the first size that it sees, which
+    would make a run's rounding depend on the runs before it.
+    """
+    optimised = torch.compile(function, fullgraph=True, dynamic=False)
+    return torch._dynamo.config.patch(recompile_limit=MAX_VARIANTS)(optimised)

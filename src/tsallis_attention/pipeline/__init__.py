@@ -1,1 +1,0 @@
-"""The experiment as DVC stages. Stages never import each other: they pass files."""

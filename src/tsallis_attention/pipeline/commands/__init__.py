@@ -1,1 +1,0 @@
-"""One module for each `tsallis` command that works on a study. No stage imports these."""

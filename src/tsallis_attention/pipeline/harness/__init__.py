@@ -1,1 +1,0 @@
-"""What the stages and commands share: the study's paths, files, lock and errors."""

@@ -1,0 +1,1 @@
+"""The experiment: from params.yaml and images to a verdict. The library never imports it."""

@@ -1,0 +1,1 @@
+"""The networks that a study trains, behind the one interface in `network`."""

@@ -1,0 +1,87 @@
+"""The one interface through which a model is trained, measured and used."""
+
+import math
+from typing import TYPE_CHECKING, Self
+
+import torch
+from torch import Tensor, nn
+
+from tsallis_attention.study.models.architecture import IMAGENET_MEAN, IMAGENET_STD
+
+
+class Normalize(nn.Module):
+    scale: Tensor
+    shift: Tensor
+
+    def __init__(self) -> None:
+        super().__init__()
+        mean, std = torch.tensor(IMAGENET_MEAN), torch.tensor(IMAGENET_STD)
+        self.register_buffer("scale", 1 / (255 * std), persistent=False)
+        self.register_buffer("shift", -mean / std, persistent=False)
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        """uint8 `[batch, size, size, 3]` to `[batch, 3, size, size]`, channels last in memory."""
+        return torch.addcmul(self.shift, pixels, self.scale).permute(0, 3, 1, 2)
+
+
+if TYPE_CHECKING:  # it imports the compiler, which takes seconds that a prediction need not pay
+    from tsallis_attention.library.attachable import Attachable
+
+# On a CPU, little enough that one layer's result is still in the cache for the next.
+CPU_PIXELS = 8 * 160**2
+ACCELERATOR_PIXELS = 256 * 160**2
+EXACT_PART = 32  # uncompiled float32 needs more memory an image
+
+
+class Network:
+    """Sends stored pixels through a module, in parts of a size that suits the device.
+
+    It serves any module from normalised images to logits. A subclass may know a faster way.
+    """
+
+    capturable = False  # whether it never synchronises or branches, so that a CUDA graph holds it
+    separable = False  # whether a training batch may go in parts, which BatchNorm would notice
+
+    def __init__(self, module: nn.Module, image_size: int) -> None:
+        self.module, self.image_size = module, image_size
+        self.normalize = Normalize()
+
+    def place(self, device: torch.device, dtype: torch.dtype, batch: int) -> Self:
+        self.device, self.dtype, self.train_part = device, dtype, batch
+        self.module.to(device)
+        self.normalize.to(device)
+        if device.type != "cpu":
+            self.eval_part = max(1, ACCELERATOR_PIXELS // max(self.image_size, 64) ** 2)
+            return self
+        # A power of two divides the usual batch sizes, so that they share a compilation.
+        self.eval_part = 2 ** int(math.log2(max(1, CPU_PIXELS // self.image_size**2)))
+        if self.separable:
+            self.train_part = math.ceil(batch / math.ceil(batch / self.eval_part))
+        return self
+
+    def connect(self, attachable: "Attachable") -> None:
+        """Give a penalty or a monitor the entropies of each pass from now on."""
+        attachable.attach(self.module)
+
+    def disconnect(self, attachable: "Attachable") -> None:
+        attachable.remove()
+
+    def logits(self, pixels: Tensor, part: int) -> Tensor:
+        mixed = self.dtype != torch.float32
+        with torch.autocast(self.device.type, self.dtype, mixed, cache_enabled=False):
+            return self._in_parts(pixels, part)
+
+    def exact_logits(self, pixels: Tensor) -> Tensor:
+        """In plain float32, so that saved weights give the same classes on any machine."""
+        with (
+            torch.autocast(self.device.type, enabled=False),
+            torch.backends.cudnn.flags(enabled=True, allow_tf32=False),
+        ):
+            return self._in_parts(pixels, min(self.eval_part, EXACT_PART))
+
+    def _in_parts(self, pixels: Tensor, part: int) -> Tensor:
+        parts = [self._part(some.to(self.device), part) for some in pixels.split(part)]
+        return (parts[0] if len(parts) == 1 else torch.cat(parts)).float()
+
+    def _part(self, pixels: Tensor, full: int) -> Tensor:
+        return self.module(self.normalize(pixels))

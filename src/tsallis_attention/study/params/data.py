@@ -1,0 +1,65 @@
+"""The `data` section of params.yaml."""
+
+import os
+import re
+from pathlib import Path, PurePath
+from typing import Annotated
+
+from pydantic import Field, field_validator
+
+from tsallis_attention.study.common.layout import study_folder
+from tsallis_attention.study.params.fields import Integer, Real, Section, suggestion
+
+# Each data set's name, and its module under data/named/.
+NAMES = {
+    "digits": "digits",
+    **dict.fromkeys(["cifar10", "cifar100"], "cifar"),
+    **dict.fromkeys(["imagenette", "imagenette-320", "imagenette-full"], "fastai"),
+    **dict.fromkeys(["imagewoof", "imagewoof-320", "imagewoof-full"], "fastai"),
+}
+SPELLINGS = {
+    **{re.sub(r"\W", "", name): name for name in NAMES},
+    **{f"{name}160": name for name in ("imagenette", "imagewoof")},
+}
+
+Column = Annotated[str, Field(min_length=1, coerce_numbers_to_str=True)]
+
+
+def data_set_named(word: str) -> str | None:
+    return SPELLINGS.get(re.sub(r"[ _-]", "", word.lower()))
+
+
+class Data(Section):
+    source: Annotated[str, Field(min_length=1, pattern=r"^[^\x00-\x1f]*$")]
+    image_size: Annotated[Integer, Field(ge=8, le=512)]
+    holdout: Annotated[Real, Field(ge=0, lt=1)] = 0.1
+    score_share: Annotated[Real, Field(gt=0, lt=1)] = 0.2
+    seed: Annotated[Integer, Field(ge=0, lt=2**31)] = 0
+    path_column: Column | None = None
+    label_column: Column | None = None
+
+    @property
+    def is_named(self) -> bool:
+        return self.source in NAMES
+
+    @property
+    def name(self) -> str:
+        """For pages that others will read, without the folders above it."""
+        return PurePath(self.source).name or self.source
+
+    def path(self, study: Path) -> Path:
+        return (study / Path(self.source).expanduser()).absolute()
+
+    @field_validator("source")
+    @classmethod
+    def _name_or_path(cls, source: str) -> str:
+        if source.startswith("~") and not re.match(r"~($|[/\\])", source):
+            raise ValueError("may start with ~/ for your home folder, but not with ~NAME")
+        if name := data_set_named(source):
+            return name
+        if not re.fullmatch(r"[\w -]+", source):
+            return source
+        if not os.path.exists(study_folder() / source):  # noqa: PTH110 (Path's raises on a long name)
+            hint = suggestion(source, list(NAMES))
+            raise ValueError(f"there is no data set or folder {source}; {hint}")
+        return source

@@ -1,0 +1,1 @@
+"""The HTML page, the LaTeX table and the figures."""

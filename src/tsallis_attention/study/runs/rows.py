@@ -1,0 +1,69 @@
+"""Run records as CSV rows. They hold no timings, so that a repeated study gives the same bytes."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import asdict, fields
+from statistics import fmean
+from typing import Any
+
+from tsallis_attention.study.common.layout import Arm
+from tsallis_attention.study.models.architecture import Architecture
+from tsallis_attention.study.train.record import RunRecord
+from tsallis_attention.study.train.regularisers import REGULARISERS
+from tsallis_attention.study.train.settings import Hyperparameters, RunSettings
+
+RIVALS = ("label_smoothing", "qk_norm")  # a table shows them after the penalty
+_SETTINGS = sorted((field.name for field in fields(Hyperparameters)), key=RIVALS.__contains__)
+SETTING_COLUMNS = [*_SETTINGS, "target_keys"]
+TRIAL_COLUMNS = ["trial", "select_accuracy", *SETTING_COLUMNS, "epochs", "status", "reason"]
+SEED_COLUMNS = [
+    *("model", "variant", "seed", "accuracy"),
+    *("select_accuracy", "best_epoch", "epochs", "status", "reason"),
+]
+LAYER_COLUMNS = ["entropy", "effective_keys", "shannon_entropy"]
+CURVE_COLUMNS = [
+    *("model", "variant", "seed", "epoch"),
+    *("train_loss", "train_penalty", "train_accuracy", "select_loss", "select_accuracy"),
+    *LAYER_COLUMNS,
+]
+
+
+def target_keys(target: float, q: float, keys: int) -> float:
+    """How many of `keys` a row attends to, evenly, when its normalised entropy is `target`."""
+    if q == 1:
+        return keys**target
+    if target == 1:
+        return keys  # at a large q, the sum below would round to 0
+    return math.exp(math.log1p(target * math.expm1((1 - q) * math.log(keys))) / (1 - q))
+
+
+def setting_row(settings: RunSettings, image_size: int) -> dict[str, Any]:
+    """The settings of a regulariser that is off are left out, but for its switch."""
+    values = settings.hyperparameters
+    row = asdict(values)
+    for each in set(REGULARISERS).difference(values.regularisers):
+        row = {k: v for k, v in row.items() if k == each.switch or k not in each.names()}
+    if not (values.penalty_weight and isinstance(settings.architecture, Architecture)):
+        return row  # only our own models say how many keys they have
+    tokens = settings.architecture.tokens(image_size)
+    return row | {"target_keys": round(target_keys(values.entropy_target, settings.q, tokens), 2)}
+
+
+def setting_text(value: object) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return "" if value is None else f"{value:.4g}" if isinstance(value, float) else str(value)
+
+
+def seed_row(arm: Arm, record: RunRecord) -> dict[str, Any]:
+    counts = {"seed": record.settings.seed, "epochs": len(record.epochs)}
+    return vars(record) | arm._asdict() | counts
+
+
+def curve_rows(arm: Arm, records: Iterable[RunRecord]) -> Iterator[dict[str, Any]]:
+    """One row an epoch, with each entropy averaged over the layers."""
+    for record in records:
+        for epoch in record.epochs:
+            row = asdict(epoch) | {name: fmean(getattr(epoch, name)) for name in LAYER_COLUMNS}
+            rounded = {name: round(value, 6) for name, value in row.items()}
+            yield arm._asdict() | {"seed": record.settings.seed} | rounded

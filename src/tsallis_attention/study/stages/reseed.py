@@ -1,0 +1,26 @@
+"""The `reseed` stage: train one arm's final settings on fresh seeds."""
+
+from tsallis_attention.study.common.files import read_json, write_csv
+from tsallis_attention.study.common.layout import CURVES, RECORDS, SEEDS, WEIGHTS, Arm
+from tsallis_attention.study.params.schema import Params
+from tsallis_attention.study.predict.weights import write_model
+from tsallis_attention.study.runs.rows import CURVE_COLUMNS, SEED_COLUMNS, curve_rows, seed_row
+from tsallis_attention.study.runs.runner import Runner
+from tsallis_attention.study.runs.store import write_records
+from tsallis_attention.study.train.settings import Hyperparameters
+
+
+def run(params: Params, model: str, variant: str) -> None:
+    arm = Arm(model, variant)
+    values = Hyperparameters(**read_json(arm.settings_file)["settings"])
+    with Runner(params, arm) as runner:
+        jobs = runner.seeds(arm, values)
+        records, best = runner.reseed(jobs)
+
+    folder = arm.reseed_folder
+    write_csv(folder / SEEDS, SEED_COLUMNS, [seed_row(arm, record) for record in records])
+    write_csv(folder / CURVES, CURVE_COLUMNS, curve_rows(arm, records))
+    write_records(folder / RECORDS, records)
+    if best is not None:
+        weights = runner.store.weights(jobs[best].key)
+        write_model(folder / WEIGHTS, weights, records[best], runner.data)

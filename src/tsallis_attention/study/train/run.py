@@ -1,0 +1,159 @@
+"""One training run, from its settings to its record."""
+
+import math
+import time
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from tsallis_attention.study.common.packed import PackedData, Split
+from tsallis_attention.study.train.checkpoint import (
+    History,
+    load_checkpoint,
+    save_checkpoint,
+    set_weights,
+    weights_of,
+)
+from tsallis_attention.study.train.identity import current_origin, source_id
+from tsallis_attention.study.train.learner import Learner
+from tsallis_attention.study.train.numerics import describe_hardware
+from tsallis_attention.study.train.record import (
+    Epoch,
+    Run,
+    RunRecord,
+    Status,
+    format_1_keys,
+    run_key,
+)
+from tsallis_attention.study.train.settings import RunSettings
+
+CHECKPOINT_SECONDS = 30  # with the epoch under way, a kill then loses under a minute or one epoch
+ENTROPY_SAMPLE = 32
+DEVICE_SHARE = 0.25  # of a GPU's free memory, that one split's images may take
+
+
+class _OnDevice(NamedTuple):
+    pixels: Tensor  # still mapped from their file, if they are too large for the device
+    labels: Tensor
+
+
+def train(
+    settings: RunSettings,
+    data: PackedData,
+    checkpoint: Path | None = None,
+    on_epoch: Callable[[Epoch], None] | None = None,
+    should_prune: Callable[[list[Epoch]], bool] | None = None,
+    libraries: Sequence[str] = (),  # the versions here of those that an own model imports
+) -> Run:
+    """Train until the stopping rule holds, going on from `checkpoint` if that file exists."""
+    origin = current_origin(data.fingerprint, settings)
+    key = run_key(settings, origin)
+    learner = Learner(settings, data.image_size, len(data.classes))
+    history, maker = History(), ", ".join([f"source {source_id()}", *libraries])
+    if checkpoint is not None and checkpoint.exists():
+        makers = {key: maker} | format_1_keys(settings, origin)
+        history = load_checkpoint(checkpoint, makers, learner)
+    history.made_by = list(dict.fromkeys([*history.made_by, maker]))
+    training, selection = _place(data.train, learner), _place(data.select, learner)
+
+    status: Status = "finished"
+    saved_at = time.monotonic()
+    while (reason := _reason_to_stop(settings, history)) is None:
+        if should_prune is not None and should_prune(history.epochs):
+            status, reason = "pruned", f"pruned after epoch {len(history.epochs)}"
+            break
+        epoch = _train_epoch(learner, settings, len(history.epochs) + 1, training, selection)
+        if not math.isfinite(epoch.train_loss + epoch.train_penalty + epoch.select_loss):
+            status, reason = "diverged", f"the loss was not finite in epoch {epoch.epoch}"
+            break
+        history.epochs.append(epoch)
+        if history.best is epoch:
+            history.best_weights = weights_of(learner)
+        if checkpoint is not None and time.monotonic() - saved_at >= CHECKPOINT_SECONDS:
+            save_checkpoint(checkpoint, key, learner, history)
+            saved_at = time.monotonic()
+        if on_epoch is not None:
+            on_epoch(epoch)
+
+    best, predictions, accuracy = history.best, [], None
+    if best is not None:
+        set_weights(learner, history.best_weights)
+        scoring = selection if data.selects_on_score else _place(data.score, learner)
+        classes = learner.predictions(scoring.pixels)
+        predictions, accuracy = classes.tolist(), _accuracy(classes, scoring.labels)
+    record = RunRecord(
+        settings=settings,
+        origin=origin,
+        made_by=history.made_by,
+        hardware=describe_hardware(settings.numerics),
+        status=status,
+        reason=reason,
+        best_epoch=best.epoch if best else None,
+        select_accuracy=best.select_accuracy if best else None,
+        accuracy=accuracy,
+        predictions=predictions,
+        epochs=history.epochs,
+    )
+    return Run(record, history.best_weights)
+
+
+def _reason_to_stop(settings: RunSettings, history: History) -> str | None:
+    if len(history.epochs) >= settings.max_epochs:
+        return "reached max_epochs"
+    if history.best and len(history.epochs) - history.best.epoch >= settings.patience:
+        return f"no gain in {settings.patience} epochs"
+    return None
+
+
+def _train_epoch(
+    learner: Learner, settings: RunSettings, number: int, training: _OnDevice, selection: _OnDevice
+) -> Epoch:
+    start, chosen = time.perf_counter(), settings.hyperparameters
+    lr = chosen.lr * (1 + math.cos(math.pi * (number - 1) / settings.max_epochs)) / 2
+    learner.lr.fill_(lr)
+    # An epoch's randomness comes from the seed and its number alone, so that every arm sees
+    # the same order and a resumed run needs no generator state.
+    generator = np.random.default_rng([settings.seed, number])
+    order = torch.from_numpy(generator.permutation(len(training.labels))).to(learner.device)
+    torch.manual_seed(int(generator.integers(2**63)))
+    batches = order.to(training.pixels.device).split(chosen.batch_size)
+    for batch, labels in zip(batches, training.labels[order].split(chosen.batch_size), strict=True):
+        learner.step(training.pixels.index_select(0, batch), labels)
+    totals = learner.take_totals()
+
+    logits = learner.logits(selection.pixels)
+    sample = selection.pixels[:: max(1, len(selection.labels) // ENTROPY_SAMPLE)][:ENTROPY_SAMPLE]
+    entropy, effective_keys = learner.entropies(sample, settings.q)
+    return Epoch(
+        epoch=number,
+        lr=lr,
+        train_loss=totals.loss,
+        train_penalty=totals.penalty,
+        train_accuracy=totals.accuracy,
+        select_loss=F.cross_entropy(logits, selection.labels).item(),
+        select_accuracy=_accuracy(logits.argmax(1), selection.labels),
+        entropy=entropy,
+        effective_keys=effective_keys,
+        shannon_entropy=entropy if settings.q == 1 else learner.entropies(sample, 1)[0],
+        seconds=time.perf_counter() - start,
+    )
+
+
+def _place(split: Split, learner: Learner) -> _OnDevice:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The given NumPy array is not writable")  # only read
+        pixels, labels = map(torch.from_numpy, split)
+    device = learner.device
+    if device.type == "cuda" and pixels.nbytes < DEVICE_SHARE * torch.cuda.mem_get_info()[0]:
+        pixels = pixels.to(device)
+    return _OnDevice(pixels, labels.to(device))
+
+
+def _accuracy(classes: Tensor, labels: Tensor) -> float:
+    return int((classes == labels).sum()) / len(labels)

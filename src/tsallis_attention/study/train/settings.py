@@ -1,0 +1,118 @@
+"""All that a run is told, and the one schema of it. Importing this does not import torch.
+
+params.yaml takes its keys, types, defaults and limits from these fields. A field at its default is
+no part of a run's key, so a new one must default to what runs did without it.
+"""
+
+from copy import copy
+from dataclasses import MISSING, dataclass, field, fields, is_dataclass
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+from tsallis_attention.study.models.architecture import (
+    Architecture,
+    OwnModel,
+    architecture_from_dict,
+)
+from tsallis_attention.study.train.regulariser import Regulariser
+from tsallis_attention.study.train.regularisers import REGULARISERS
+
+Precision = Literal["fp32", "bf16", "fp16"]
+DeviceKind = Literal["cpu", "cuda", "mps"]
+
+SHANNON_BAND = (0.95, 1.05)
+
+
+def _with_regularisers_settings[T](cls: type[T]) -> type[T]:
+    for setting in (setting for each in REGULARISERS for setting in fields(each)):
+        if setting.name in cls.__annotations__:
+            raise TypeError(f"two settings are named {setting.name}")
+        cls.__annotations__ = cls.__annotations__ | {setting.name: setting.type}
+        setattr(cls, setting.name, copy(setting))
+    return cls
+
+
+@dataclass(frozen=True, kw_only=True)
+@_with_regularisers_settings
+class Hyperparameters:
+    """What a search may tune."""
+
+    lr: float = field(metadata={"gt": 0})
+    batch_size: int = field(metadata={"ge": 1})
+    weight_decay: float = field(default=0.0, metadata={"ge": 0})
+    dropout: float = field(default=0.0, metadata={"ge": 0, "lt": 1})
+    label_smoothing: float = field(default=0.0, metadata={"ge": 0, "lt": 1})
+    qk_norm: bool = False
+
+    if TYPE_CHECKING:
+
+        def __init__(self, **settings: Any) -> None: ...
+        def __getattr__(self, name: str) -> Any: ...
+
+    @property
+    def regularisers(self) -> list[type[Regulariser]]:
+        """Those that are on."""
+        return [each for each in REGULARISERS if getattr(self, each.switch)]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Augmentation:
+    flip: bool = False
+    crop: float = field(default=0.0, metadata={"ge": 0, "le": 0.5})  # as a share of the side
+    mixup: float = field(default=0.0, metadata={"ge": 0, "le": 100})  # Beta's alpha
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    """What all the runs of a study are told alike, under `training` in params.yaml."""
+
+    max_epochs: int = field(metadata={"ge": 1})
+    patience: int = field(metadata={"ge": 1})
+    shannon_band: bool = False
+    augmentation: Augmentation = Augmentation()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Numerics:
+    """Choices that change a run's last digits, so that a study makes them once."""
+
+    device: DeviceKind
+    precision: Precision
+    compile: bool
+    threads: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunSettings(Recipe):
+    architecture: Architecture | OwnModel
+    hyperparameters: Hyperparameters
+    numerics: Numerics
+    seed: int
+
+    @property
+    def q(self) -> float:
+        """The q in force: the paper takes Shannon's entropy for any q near 1."""
+        q = self.hyperparameters.tsallis_q
+        return 1.0 if self.shannon_band and SHANNON_BAND[0] <= q <= SHANNON_BAND[1] else q
+
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> Self:
+        """The inverse of `dataclasses.asdict`."""
+        nested: dict[str, Any] = {
+            "architecture": architecture_from_dict(stored["architecture"]),
+            "augmentation": Augmentation(**stored.get("augmentation", {})),
+            "hyperparameters": Hyperparameters(**stored["hyperparameters"]),
+            "numerics": Numerics(**stored["numerics"]),
+        }
+        return cls(**stored | nested)
+
+
+def beyond_defaults(value: Any) -> Any:
+    """Settings as plain data, without the fields that are at their default."""
+    if not is_dataclass(value):
+        return value
+    return {
+        each.name: beyond_defaults(given)
+        for each in fields(value)
+        if (given := getattr(value, each.name))
+        != (each.default if each.default_factory is MISSING else each.default_factory())
+    }

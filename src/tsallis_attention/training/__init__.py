@@ -1,1 +1,0 @@
-"""Settings, a seed and packed images in; one run's record out."""

@@ -1,3 +1,0 @@
-from tsallis_attention.training.standalone import main
-
-main()
