@@ -17,7 +17,7 @@ import optuna_dashboard
 import pandas as pd
 import pytest
 import yaml
-from pipeline.studies import PACKAGE, REMOVE, Study, runs_trained, stages_run
+from pipeline.studies import PACKAGE, PROJECT, REMOVE, Study, runs_trained, stages_run
 
 pytestmark = pytest.mark.xdist_group("dvc")
 
@@ -325,3 +325,18 @@ def test_repro_pull_takes_the_runs_from_s3_even_without_a_lock_file(study, s3, t
     shutil.rmtree(clone.folder / "metrics")
     assert stages_run(clone.dvc("repro", "--pull", env=env)) == {"statistics"}
     assert clone.summary() == study.summary()
+
+
+def test_the_manuals_regulariser_gets_its_space_control_and_rows_unasked(study):
+    page = (PROJECT / "docs/extending.md").read_text(encoding="utf-8")
+    code = re.search(r"(?s)```python\n(from dataclasses.*?)```", page)[1]
+    (study.folder / PACKAGE / "study/train/regularisers/z_loss.py").write_text(code)
+    off = {"inherits": "z", "space": {"z_loss": 0}}
+    space = {"z_loss": {"low": 0.5, "high": 1}}
+    study.set({"models.large": REMOVE, "variants.z": {"space": space}, "variants.off": off})
+    assert runs_trained(study.tsallis("runs", "fill")) == 3 + 2 + 2, "another arm was retrained"
+    study.dvc("repro", "statistics")
+    z = study.summary()["small"]["z"]
+    assert (z["control"], z["control_matches"]) == ("off", True)
+    losses = pd.read_csv(study.folder / "metrics/curves.csv").groupby("variant").train_penalty.max()
+    assert losses["z"] > losses["off"] == 0 and "| z_loss " in study.read("metrics/table2.md")
