@@ -2,6 +2,7 @@
 
 import struct
 import zlib
+from itertools import product
 
 import numpy as np
 import pytest
@@ -114,3 +115,29 @@ def test_a_walk_skips_litter_and_follows_links_without_looping(tmp_path):
     (tmp_path / "cat/up").symlink_to(tmp_path)
     (tmp_path / "dog").symlink_to(tmp_path / "cat")
     assert [name for name, _ in files_under(tmp_path)] == ["cat/a.png", "dog/a.png"]
+
+
+@pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.webp"])
+def test_no_malformed_exif_entry_costs_a_photo_its_orientation(name, tmp_path):
+    image = Image.fromarray(SHOWN).transpose(Image.Transpose.ROTATE_90)
+    upright = struct.pack("<HHI4s", 274, 3, 1, b"\6")
+    # The resolution, its unit, the date, and the places of two more directories.
+    for tag, kind, count in product(
+        [282, 296, 306, 34665, 34853], [1, 2, 3, 5, 7, 11, 99], [0, 1, 3, 99]
+    ):
+        entries = upright + struct.pack("<HHI4s", tag, kind, count, b"7")
+        unit = struct.pack("<HHI4s", 296, 3, 1, b"\2") * (tag == 282)
+        exif = b"Exif\0\0II*\0" + struct.pack("<IH", 8, 2 + bool(unit)) + entries + unit + bytes(4)
+        assert error(saved(image, tmp_path / name, exif=exif, quality=95), SHOWN) < 5, (
+            tag,
+            kind,
+            count,
+        )
+    assert saved(image, tmp_path / name, exif=b"Exif\0\0no TIFF here").shape == SHOWN.shape
+
+
+def test_a_colour_profile_may_be_large(tmp_path):
+    srgb = (
+        ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes().ljust(3 * 10**6, b"\0")
+    )
+    assert error(saved(Image.fromarray(SHOWN), tmp_path / "a.png", icc_profile=srgb), SHOWN) < 1

@@ -6,6 +6,7 @@ import shutil
 import tarfile
 import zipfile
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -43,6 +44,13 @@ def test_with_no_splits_the_split_is_stratified_seeded_and_the_same_anywhere():
         ("set/{split}/{label}", ["seg_train", "test_set"], [9, 1, 10]),
         ("{label}/{split}", ["train", "test"], [9, 1, 10]),
         ("{split}/{label}", ["train"], [7, 1, 2]),
+        ("{split}/{label}", ["train", "eval", "test"], [10, 10, 10]),
+        ("{split}/{split}/{label}", ["train", "test"], [9, 1, 10]),
+        ("{split}/images/{label}", ["train", "test"], [9, 1, 10]),
+        ("{split}/{label}", ["train/training_set", "test"], [9, 1, 10]),
+        ("{split}/{label}", ["fold0", "fold1", "Fold_2"], [18, 2, 10]),
+        ("{label}/{split}", ["fold9", "fold10"], [9, 1, 10]),
+        ("{split}/{label}", ["train/fold0", "train/fold1", "test"], [18, 2, 10]),
     ],
 )
 def test_split_folders(pattern, splits, expected):
@@ -75,6 +83,7 @@ def test_a_class_may_be_called_train_and_unlabelled_images_are_noted():
         (["train/cat", "train/dog", "val/cat", "val/Dog"], "val has Dog.*only train has dog"),
         (["train/cat", "train/dog", "val/cat", "extra/cat"], "has extra beside its splits"),
         (["train/cat", "train/dog", "holdout/cat", "holdout/dog"], "train looks like a split"),
+        (["fold0/train/cat", "fold0/val/dog", "fold1/train/dog"], "give one fold as the source"),
     ],
 )
 def test_a_layout_that_cannot_be_read_is_explained(folders, message):
@@ -212,3 +221,25 @@ def test_cifars_binary_layout(name, monkeypatch):
 def test_each_name_has_a_source():
     assert all(sources.named(name).counts.classes >= 10 for name in NAMES)
     assert set(NAMES) >= set(DATA_SETS)
+
+
+@pytest.mark.parametrize(
+    ("photo", "mask"),
+    [
+        ("{}/images", "{}/masks/{}.png"),
+        ("{}", "{}/{}_mask.png"),
+        ("{}", "{}/GroundTruth/{}_segmentation.png"),
+        ("images/{}", "annotations/{}/{}.png"),
+    ],
+)
+def test_masks_are_not_photos(photo, mask):
+    clean = pack(root := write_photos("a", photo.format("cat"), photo.format("dog")))
+    for label, number in product(("cat", "dog"), range(10)):
+        (file := root / mask.format(label, number)).parent.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(np.eye(9, k=number) > 0).save(file)
+    assert pack(root).fingerprint == clean.fingerprint and "Masks were left out (20)" in notes()
+
+
+@pytest.mark.parametrize("classes", [["mask", "no_mask"], ["hats", "masks"], ["label", "lid"]])
+def test_a_class_may_be_called_mask(classes):
+    assert pack(write_photos("a", *classes)).classes == classes

@@ -71,7 +71,7 @@ def test_packing_is_deterministic_and_few_files():
     first = {file.name: file.read_bytes() for file in PACKED.iterdir()}
     pack()
     assert {file.name: file.read_bytes() for file in PACKED.iterdir()} == first
-    assert len(first) == 9
+    assert len(first) == 12
 
 
 def test_the_holdout_is_a_stratified_share_of_the_training_images():

@@ -9,7 +9,8 @@ import pytest
 from pipeline.studies import REMOVE, edited
 from report.made_up import CONTROL, params_with, write_study
 
-from tsallis_attention.study.common.layout import PACKED, WEIGHTS, Arm
+from tsallis_attention.study.common.files import write_json
+from tsallis_attention.study.common.layout import NOTES, PACKED, WEIGHTS, Arm
 from tsallis_attention.study.common.packed import PackedData
 from tsallis_attention.study.models.build import build_network
 from tsallis_attention.study.params.load import PRESETS, read_tree, validate
@@ -199,3 +200,13 @@ def test_the_papers_study_in_latex_and_in_keys():
     assert not re.search(r"(?<!\\)%", body) and body.count("{") == body.count("}")
     for columns, rows in re.findall(r"\\begin\{tabular\}\{(\w+)\}(.*?)\\bottomrule", text, re.S):
         assert {row.count("&") for row in rows.split(r"\\")[:-1]} == {len(columns) - 1}
+
+
+def test_a_leak_in_the_data_stands_beside_the_verdict():
+    write_study(params := params_with(), {})
+    write_json(NOTES, {"notes": [], "caveats": ["The split leaked."]})
+    statistics.run(params)
+    assert "**The split leaked.**" in Path("metrics/table2.md").read_text("utf-8")
+    results = Results.read(params)
+    page = documents.page(results, {"small": attention_maps(results, "small")}, {})
+    assert page.index("The split leaked.") < page.index("<table")

@@ -51,6 +51,10 @@ def _quieten_the_profiler() -> None:
     os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")  # read when torch is imported
 
 
+Column = Annotated[str | None, typer.Option(help="For a CSV where more than one could be it.")]
+ColumnOrNone = Annotated[str | None, typer.Option(help="A CSV's column, or `none` to use none.")]
+
+
 @app.command()
 def init(
     folder: Annotated[Path, typer.Argument(help="Where to make it.")],
@@ -60,12 +64,19 @@ def init(
     data: Annotated[
         str | None, typer.Option(help="Class folders, a zip or tar, a CSV, or a data set's name.")
     ] = None,
-    label_column: Annotated[
-        str | None, typer.Option(help="For a CSV where more than one could be it.")
-    ] = None,
+    path_column: Column = None,
+    label_column: Column = None,
+    split_column: ColumnOrNone = None,
+    group_column: ColumnOrNone = None,
 ) -> None:
     """Make a study: a git and DVC repository that pins the installed version."""
-    _run("init", folder, preset, data, label_column)
+    columns = {
+        "path": path_column,
+        "label": label_column,
+        "split": split_column,
+        "group": group_column,
+    }
+    _run("init", folder, preset, data, {f"{what}_column": title for what, title in columns.items()})
 
 
 @app.command()

@@ -9,7 +9,7 @@ from tsallis_attention.study.common import watched
 from tsallis_attention.study.common.errors import StudyError
 from tsallis_attention.study.common.layout import METRICS, PARAMS, WATCHED
 from tsallis_attention.study.data import archives, sources
-from tsallis_attention.study.data.listing import some
+from tsallis_attention.study.data.listing import counts_table, some
 from tsallis_attention.study.params.data import NAMES, Data, data_set_named
 from tsallis_attention.study.scaffold.files import add_readme, git, shipped
 from tsallis_attention.study.scaffold.pin import RECORD, REQUIREMENTS, write_pin
@@ -19,9 +19,9 @@ DVC_CONFIG = b"[core]\n    analytics = false\n    check_update = false\n"
 OUTPUTS = ("dvc.lock", "report", METRICS, "data")
 
 
-def main(study: Path, preset: str | None, data: str | None, label_column: str | None) -> None:
+def main(study: Path, preset: str | None, data: str | None, columns: dict[str, str | None]) -> None:
     study = study.expanduser()
-    keys = _data_keys(data, label_column)
+    keys = _data_keys(data, {key: title for key, title in columns.items() if title})
     params = preset_text(preset or ("laptop" if data else "demo"), keys)
     files = shipped() | {str(PARAMS): params.encode(), ".dvc/config": DVC_CONFIG}
     _check_room(study, [*files, str(RECORD)])
@@ -46,15 +46,15 @@ def main(study: Path, preset: str | None, data: str | None, label_column: str | 
     )
 
 
-def _data_keys(data: str | None, label_column: str | None) -> dict[str, str]:
+def _data_keys(data: str | None, columns: dict[str, str]) -> dict[str, str]:
     if data is None:
-        if label_column:
-            raise StudyError("--label-column needs --data")
+        for key in columns:
+            raise StudyError(f"--{key.replace('_', '-')} needs --data")
         return {}
     # Not resolved: the user may repoint a link later.
     path = os.path.abspath(os.path.expanduser(data))  # noqa: PTH100, PTH111
     if data.isprintable() and data and os.path.exists(path):  # noqa: PTH110
-        return {"source": path} | ({"label_column": label_column} if label_column else {})
+        return {"source": path} | columns
     if name := data_set_named(data):
         return {"source": name}
     raise StudyError(f"--data: {data!r} is no folder or file, nor one of {', '.join(NAMES)}")
@@ -80,9 +80,8 @@ def _preview(data: Data, study: Path) -> None:
         return
     source = sources.list_in_place(path, data)
     count = sum(map(len, source.splits.values()))
-    print(f"Found {count:,} images in {len(source.classes):,} classes: {some(source.classes)}.")
-    for note in source.notes:
-        print(note)
+    found = f"Found {count:,} images in {len(source.classes):,} classes."
+    print(*source.reading, found, counts_table(source), *source.notes, sep="\n")
 
 
 def _commit(study: Path, names: list[str]) -> None:

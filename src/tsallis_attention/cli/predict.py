@@ -93,7 +93,9 @@ def _files(paths: list[Path], about: About) -> Images:
     }
     by_folder |= {name: name for name in about.classes}
     truths = [by_folder.get(plain_name(Path(file).parent.name)) for file in files]
-    return Images(list(map(plain_name, files)), truths, decode_all(files, about.image_size))
+    return Images(
+        list(map(plain_name, files)), truths, decode_all(files, about.image_size, about.ranges)
+    )
 
 
 def _packed(split: str, about: About) -> Images:

@@ -1,6 +1,7 @@
 """Faults that the user can mend, reported as a message and not as a traceback."""
 
 import errno
+import io
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -27,6 +28,9 @@ class Stopped(Exception):
 @contextmanager
 def reported() -> Iterator[None]:
     """Exit with a message on a user's fault. A fault in our own code keeps its traceback."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Keep a batch job's log current, whatever its encoding makes of a user's names.
+        sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")
     try:
         yield
     except StudyError as error:

@@ -5,11 +5,11 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-FORMAT = 1
+FORMAT = 2  # the first has no groups and no ranges
 MANIFEST = "manifest.json"
 
 
@@ -26,7 +26,9 @@ class PackedData:
     select: Split
     score: Split
     classes: list[str]
-    fingerprint: str
+    fingerprint: str  # of the images, labels and classes, which are all that a run sees
+    groups: dict[str, np.ndarray]  # by split, int64 [count]: one group's images share a number
+    ranges: dict[str, tuple[float, float]]  # black and white in deep images, by kind of number
 
     @property
     def image_size(self) -> int:
@@ -40,7 +42,7 @@ class PackedData:
     def open(cls, folder: Path) -> Self:
         """Map a folder made by `write_packed` into memory."""
         manifest = json.loads((folder / MANIFEST).read_text(encoding="utf-8"))
-        if manifest["format"] != FORMAT:
+        if manifest["format"] not in (1, FORMAT):
             raise ValueError(
                 f"{folder} holds packed data of format {manifest['format']}, "
                 f"and this version reads format {FORMAT}"
@@ -49,8 +51,16 @@ class PackedData:
             name: Split(*(np.load(_file(folder, name, part), "r") for part in Split._fields))
             for name in manifest["counts"]
         }
-        splits.setdefault("select", splits["score"])
-        return cls(**splits, classes=manifest["classes"], fingerprint=manifest["fingerprint"])
+        groups = _each_alone(manifest["counts"])
+        if manifest["format"] > 1:
+            groups = {name: np.load(_file(folder, name, "groups"), "r") for name in splits}
+        return cls(
+            **{"select": splits["score"]} | splits,
+            classes=manifest["classes"],
+            fingerprint=manifest["fingerprint"],
+            groups={"select": groups["score"]} | groups,
+            ranges={kind: tuple(ends) for kind, ends in manifest.get("ranges", {}).items()},
+        )
 
 
 def new_images(folder: Path, split: str, count: int, size: int) -> np.memmap:
@@ -60,7 +70,13 @@ def new_images(folder: Path, split: str, count: int, size: int) -> np.memmap:
     return np.lib.format.open_memmap(file, "w+", np.uint8, (count, size, size, 3))
 
 
-def write_packed(folder: Path, splits: Mapping[str, Split], classes: Sequence[str]) -> None:
+def write_packed(
+    folder: Path,
+    splits: Mapping[str, Split],
+    classes: Sequence[str],
+    groups: Mapping[str, Any] | None = None,
+    ranges: Mapping[str, tuple[float, float]] | None = None,
+) -> None:
     """Write `train`, `score` and, unless the scoring images also select, `select`."""
     folder.mkdir(parents=True, exist_ok=True)
     digest = hashlib.sha256(json.dumps(list(classes)).encode())
@@ -73,13 +89,22 @@ def write_packed(folder: Path, splits: Mapping[str, Split], classes: Sequence[st
                 np.save(file, np.ascontiguousarray(array))
             with file.open("rb") as stored:
                 digest.update(file.name.encode() + hashlib.file_digest(stored, "sha256").digest())
+    counts = {name: len(split.labels) for name, split in sorted(splits.items())}
+    for name, numbers in (groups or _each_alone(counts)).items():
+        np.save(_file(folder, name, "groups"), np.asarray(numbers, np.int64))
     manifest = {
         "format": FORMAT,
         "classes": list(classes),
-        "counts": {name: len(split.labels) for name, split in sorted(splits.items())},
+        "counts": counts,
+        "ranges": dict(ranges or {}),
         "fingerprint": digest.hexdigest(),
     }
     (folder / MANIFEST).write_text(json.dumps(manifest, indent=2) + "\n", encoding="utf-8")
+
+
+def _each_alone(counts: Mapping[str, int]) -> dict[str, np.ndarray]:
+    numbers = np.split(np.arange(sum(counts.values())), np.cumsum(list(counts.values()))[:-1])
+    return dict(zip(counts, numbers, strict=True))
 
 
 def _file(folder: Path, split: str, part: str) -> Path:

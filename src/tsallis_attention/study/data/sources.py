@@ -14,7 +14,7 @@ from tsallis_attention.study.data import archives, folders, table
 from tsallis_attention.study.data.find import files_under
 from tsallis_attention.study.data.listing import Counts, Source
 from tsallis_attention.study.data.named.download import Archive
-from tsallis_attention.study.params.data import NAMES, Data
+from tsallis_attention.study.params.data import NAMES, NONE, Data
 
 
 class DataSet(Protocol):
@@ -45,7 +45,7 @@ def load(data: Data, scratch: Path) -> Source:
     if path.is_file() and archives.is_archive(path):
         (folder := scratch / path.name).mkdir()
         archives.unpack(path, folder)
-        return folders.load(folder, str(path))
+        return folders.load(folder, str(path), data.group_column != NONE)
     return list_in_place(path, data)
 
 
@@ -67,7 +67,9 @@ def own_path(data: Data, study: Path) -> Path:
 
 def list_in_place(path: Path, data: Data) -> Source:
     """A folder or a CSV."""
-    return folders.load(path, str(path)) if path.is_dir() else table.load(path, data)
+    if path.is_dir():
+        return folders.load(path, str(path), data.group_column != NONE)
+    return table.load(path, data)
 
 
 def sizes(data: Data) -> tuple[dict[str, int], int]:

@@ -1,29 +1,53 @@
-"""Make the training, selection and scoring splits, with no image on two sides."""
+"""Make the training, selection and scoring splits, with no group on two sides."""
 
 import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Mapping
-from itertools import chain
+from itertools import chain, compress
+from typing import NamedTuple
 
 from tsallis_attention.study.common.errors import StudyError
 from tsallis_attention.study.data.listing import Samples, Source, some
 from tsallis_attention.study.params.data import Data
 
+PASSES = 3
 
-def final_splits(source: Source, data: Data) -> tuple[dict[str, Samples], list[str]]:
-    """The splits of a decoded source, and notes on what was found in making them."""
-    splits, notes = dict(source.splits), _copies(source)
+
+class Splits(NamedTuple):
+    samples: dict[str, Samples]
+    notes: list[str]
+    caveats: list[str]  # what a verdict's reader must know; these hold none of the user's text
+    by_image_would_leak: bool
+
+
+def final_splits(source: Source, data: Data) -> Splits:
+    """Of a source that is decoded and grouped."""
+    splits, notes, caveats = dict(source.splits), _copies(source), []
     if "select" in splits and not data.holdout:
         raise StudyError(
             "params.yaml: data.holdout: 0 lets the scoring images tune the runs, but this data "
             "has a validation split for that. Remove the line."
         )
-    notes += _separate(splits, keep=data.is_named)
-    if "score" not in splits:
-        splits["train"], splits["score"] = split_off(splits["train"], data.score_share, data.seed)
-    if data.holdout and "select" not in splits:
-        splits["train"], splits["select"] = split_off(splits["train"], data.holdout, data.seed)
-    return splits, notes + _check_classes(splits, source.classes)
+    pairs, leaked = _separate(splits, keep=data.is_named)
+    if pairs:
+        what = "a duplicate, a near-copy or an image of their group"
+        action = "stay, as the split is the official one" if data.is_named else "were left out"
+        notes.append(
+            f"Some images have {what} in another split ({len(pairs):,}). Those that would train "
+            f"or tune {action}: {some(pairs)}."
+        )
+    if pairs and not data.is_named:
+        caveats.append(
+            f"The data's own split leaked: {len(pairs):,} training or selection images have {what} "
+            "in a later split. They were left out, so scores may be lower than others report."
+        )
+    for name, share in (("score", data.score_share), ("select", data.holdout)):
+        if share and name not in splits:
+            rest, chosen = split_off(splits["train"], share, data.seed)
+            if {sample.group for sample in rest} & {sample.group for sample in chosen}:
+                (rest, chosen), leaked = _split_groups(splits["train"], share, data.seed), True
+            splits["train"], splits[name] = rest, chosen
+    return Splits(splits, notes + _check_classes(splits, source), caveats, leaked)
 
 
 def split_off(samples: Samples, share: float, seed: int = 0) -> tuple[Samples, Samples]:
@@ -33,23 +57,59 @@ def split_off(samples: Samples, share: float, seed: int = 0) -> tuple[Samples, S
     Copies of an image go by the name of the first, so they stay together.
     """
     first: dict[int, str] = {}
-    groups = [s.name if s.image is None else first.setdefault(s.image, s.name) for s in samples]
+    names = [s.name if s.image is None else first.setdefault(s.image, s.name) for s in samples]
     by_class = defaultdict(set)
-    for sample, group in zip(samples, groups, strict=True):
-        by_class[sample.label].add(group)
-
-    def rank(name: str) -> bytes:
-        return hashlib.sha256(f"{seed or ''}{name}".encode()).digest()
-
+    for sample, name in zip(samples, names, strict=True):
+        by_class[sample.label].add(name)
     taken = set()
-    for names in by_class.values():
-        count = min(max(1, round(share * len(names))), len(names) - 1)
-        taken.update(sorted(names, key=rank)[:count])
-    rest: Samples = []
-    chosen: Samples = []
-    for sample, group in zip(samples, groups, strict=True):
-        (chosen if group in taken else rest).append(sample)
-    return rest, chosen
+    for own in by_class.values():
+        taken.update(sorted(own, key=lambda name: _rank(name, seed))[: _wanted(len(own), share)])
+    return _parted(samples, [name in taken for name in names])
+
+
+def _split_groups(samples: Samples, share: float, seed: int) -> tuple[Samples, Samples]:
+    """Move whole groups across, in the order of a hash, while that brings the classes nearer."""
+    groups: dict[int | None, Counter[int]] = defaultdict(Counter)
+    ranks: dict[int | None, bytes] = {}
+    for sample in samples:
+        groups[sample.group][sample.label] += 1
+        if sample.group not in ranks:
+            ranks[sample.group] = _rank(sample.name, seed)
+    totals, held, taken = (
+        Counter(sample.label for sample in samples),
+        Counter[int](),
+        set[int | None](),
+    )
+
+    def cost(label: int, count: int) -> float:
+        # Any imbalance is better than a class that is not held out, and that than none to train.
+        absent = 1e6 if count == totals[label] else 1e3 if count == 0 else 0
+        return absent + ((count - _wanted(totals[label], share)) / totals[label]) ** 2
+
+    order = sorted(groups, key=ranks.__getitem__)
+    for _ in range(PASSES):
+        for group in order:
+            sign = -1 if group in taken else 1
+            after = {label: held[label] + sign * count for label, count in groups[group].items()}
+            if (
+                sum(cost(label, after[label]) - cost(label, held[label]) for label in after)
+                < -1e-15
+            ):
+                taken ^= {group}
+                held.update({label: sign * count for label, count in groups[group].items()})
+    return _parted(samples, [sample.group in taken for sample in samples])
+
+
+def _wanted(total: int, share: float) -> int:
+    return min(max(1, round(share * total)), total - 1)
+
+
+def _rank(name: str, seed: int) -> bytes:
+    return hashlib.sha256(f"{seed or ''}{name}".encode()).digest()
+
+
+def _parted(samples: Samples, taken: list[bool]) -> tuple[Samples, Samples]:
+    return list(compress(samples, (not each for each in taken))), list(compress(samples, taken))
 
 
 def _copies(source: Source) -> list[str]:
@@ -69,42 +129,56 @@ def _copies(source: Source) -> list[str]:
     ]
 
 
-def _separate(splits: dict[str, Samples], keep: bool) -> list[str]:
-    """Take an image that is in several of the source's own splits out of all but the last."""
+def _separate(splits: dict[str, Samples], keep: bool) -> tuple[list[str], bool]:
+    """Take a group that is in several of the source's own splits out of all but the last.
+
+    Return each image that this concerns with its partner, and whether any is not its duplicate.
+    """
     later: dict[int | None, str] = {}
-    pairs = []
+    equal: dict[int | None, str] = {}
+    pairs, beyond_duplicates = [], False
     for name in filter(splits.__contains__, ("score", "select", "train")):
         samples = splits[name]
-        pairs += [f"{s.name} = {later[s.image]}" for s in samples if s.image in later]
+        for s in (sample for sample in samples if sample.group in later):
+            is_equal = s.image in equal
+            pairs.append(
+                f"{s.name} = {equal[s.image]}" if is_equal else f"{s.name} ~ {later[s.group]}"
+            )
+            beyond_duplicates |= not (is_equal or keep)
         if not keep:
-            splits[name] = [sample for sample in samples if sample.image not in later]
+            splits[name] = [sample for sample in samples if sample.group not in later]
         if name != "train":
-            later |= {sample.image: sample.name for sample in samples}
-    if not pairs:
-        return []
-    action = "stay, as the split is the official one" if keep else "were left out"
-    return [
-        f"Some images have duplicates in another split ({len(pairs):,}). The copies that would "
-        f"train or tune {action}: {some(pairs)}."
-    ]
+            later |= {sample.group: sample.name for sample in samples}
+            equal |= {sample.image: sample.name for sample in samples}
+    return pairs, beyond_duplicates
 
 
-def _check_classes(splits: Mapping[str, Samples], classes: list[str]) -> list[str]:
+def _check_classes(splits: Mapping[str, Samples], source: Source) -> list[str]:
     def absent(split: str) -> list[str]:
         present = {sample.label for sample in splits[split]}
-        return [name for label, name in enumerate(classes) if label not in present]
+        return [name for label, name in enumerate(source.classes) if label not in present]
 
+    every = list(chain.from_iterable(source.splits.values()))
+    groups = len({sample.group for sample in every})
+    cause = "Give each class at least three different images."
+    if is_grouped := groups < len({sample.image for sample in every}):
+        by = f"{source.grouped_by} and any near-copies" if source.grouped_by else "near-copies"
+        key = "group_column: none" if source.grouped_by else "near_copies: false"
+        cause = (
+            f"By {by}, the {len(every):,} images form {groups:,} groups, and a group stays in one "
+            f"split. Each class needs at least three. If they are not groups, set `data.{key}`."
+        )
     if untrained := absent("train"):
         raise StudyError(
-            f"no image of {some(untrained)} is left to train on: each is a duplicate of one in "
-            "another split"
+            f"no image of {some(untrained)} is left to train on: each has a duplicate or its "
+            f"group in another split. {cause}"
         )
+    scored = len(source.classes) - len(unscored := absent("score"))
     for name, samples in splits.items():
-        if not samples:
-            raise StudyError(
-                f"there are too few different images to make the {name} split: "
-                "give each class at least three"
-            )
-    if unscored := absent("score"):
-        return [f"The scoring split has no image of these classes: {some(unscored)}."]
-    return []
+        # A score on one class would say nothing.
+        if not samples or (
+            is_grouped and name == "score" and name not in source.splits and scored < 2
+        ):
+            few = "groups" if is_grouped else "different images"
+            raise StudyError(f"there are too few {few} to make the {name} split. {cause}")
+    return [f"The scoring split has no image of these classes: {some(unscored)}."] * bool(unscored)

@@ -5,7 +5,7 @@ import re
 from pathlib import Path, PurePath
 from typing import Annotated
 
-from pydantic import Field, field_validator
+from pydantic import BeforeValidator, Field, field_validator
 
 from tsallis_attention.study.common.layout import study_folder
 from tsallis_attention.study.params.fields import Integer, Real, Section, suggestion
@@ -23,6 +23,8 @@ SPELLINGS = {
 }
 
 Column = Annotated[str, Field(min_length=1, coerce_numbers_to_str=True)]
+NONE = "none"
+OrNone = BeforeValidator(lambda v: NONE if str(v).lower() in (NONE, "false", "no", "off") else v)
 
 
 def data_set_named(word: str) -> str | None:
@@ -37,6 +39,10 @@ class Data(Section):
     seed: Annotated[Integer, Field(ge=0, lt=2**31)] = 0
     path_column: Column | None = None
     label_column: Column | None = None
+    split_column: Annotated[Column, OrNone] | None = None
+    group_column: Annotated[Column, OrNone] | None = None
+    near_copies: bool | None = None
+    pixel_range: tuple[Real, Real] | None = None
 
     @property
     def is_named(self) -> bool:
@@ -49,6 +55,13 @@ class Data(Section):
 
     def path(self, study: Path) -> Path:
         return (study / Path(self.source).expanduser()).absolute()
+
+    @field_validator("pixel_range")
+    @classmethod
+    def _rising(cls, ends: tuple[float, float]) -> tuple[float, float]:
+        if ends[0] >= ends[1]:
+            raise ValueError("should be [black, white], with the first below the second")
+        return ends
 
     @field_validator("source")
     @classmethod

@@ -38,7 +38,7 @@ class Classifier:
             images = [images]
         pictures = list(images)
         parts, waiting = [torch.empty(0, len(self.classes))], []
-        for index, pixels in enumerate(decode_all(pictures, self.image_size)):
+        for index, pixels in enumerate(decode_all(pictures, self.image_size, self.about.ranges)):
             if isinstance(pixels, UnreadableImage):
                 picture = pictures[index]
                 name = picture if isinstance(picture, str | os.PathLike) else f"image {index}"

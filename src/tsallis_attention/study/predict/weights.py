@@ -21,8 +21,8 @@ from tsallis_attention.study.models.architecture import (
 )
 from tsallis_attention.study.train.record import RunRecord
 
-FORMAT = 2
-READABLE_FORMATS = (1, 2)  # the first lacks only keys that have a default here
+FORMAT = 3
+READABLE_FORMATS = (1, 2, 3)  # the earlier lack only keys that have a default here
 # One entry, since safetensors writes several in no fixed order.
 METADATA = "tsallis_attention"
 
@@ -48,6 +48,7 @@ class About(BaseModel, frozen=True):
     image_size: Annotated[int, Field(ge=1, le=4096)]
     classes: Annotated[list[str], Field(min_length=1)]
     preprocessing: Preprocessing = Preprocessing()
+    ranges: dict[str, tuple[float, float]] = {}  # black and white in deep images, by kind of number
     accuracy: float | None = None  # on the scoring split
 
 
@@ -63,6 +64,7 @@ def write_model(
         dropout=settings.hyperparameters.dropout,
         image_size=data.image_size,
         classes=data.classes,
+        ranges=data.ranges,
         accuracy=record.accuracy,
     )
     architecture = {k: v for k, v in asdict(about.architecture).items() if k != "files"}

@@ -1,9 +1,7 @@
 """Start a stage: take the lock, validate the params, run it, check that nothing moved."""
 
 import gc
-import io
 import os
-import sys
 from collections.abc import Mapping
 from functools import reduce
 from importlib import import_module
@@ -32,9 +30,6 @@ def run_stage(arguments: list[str]) -> None:
 
     Under DVC the part after `@` comes from DVC_STAGE, so that no name passes through a shell.
     """
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        # Keep a batch job's log current, whatever its encoding makes of a user's names.
-        sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")
     gc.set_threshold(200_000)  # collecting while libraries load would take a fifth of a short stage
     stage, _, target = (arguments or [""])[0].partition("@")
     under_dvc = os.environ.get("DVC_STAGE", "")

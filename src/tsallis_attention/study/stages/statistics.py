@@ -4,10 +4,11 @@ import csv
 from collections.abc import Iterator
 from typing import Any
 
-from tsallis_attention.study.common.files import write_csv, write_json, write_text
+from tsallis_attention.study.common.files import read_json, write_csv, write_json, write_text
 from tsallis_attention.study.common.layout import (
     DATABASE,
     METRICS,
+    NOTES,
     PACKED,
     RECORDS,
     STUDY,
@@ -31,6 +32,8 @@ def run(params: Params) -> None:
     studies = {arm: read_study(arm.search_folder / STUDY) for arm in params.arms}
 
     summary = summarise(params, records, studies, PackedData.open(PACKED))
+    if caveats := read_json(NOTES).get("caveats"):
+        summary["protocol"]["data_caveat"] = " ".join(caveats)
     table = markdown(params, summary, records)
     write_json(METRICS / "summary.json", summary)
     write_text(METRICS / "table2.md", table)

@@ -55,6 +55,8 @@ def verdicts(params: Params, summary: Summary) -> list[Verdict]:
 
 def warnings(summary: Summary, records: Records) -> Iterator[str]:
     """What makes the numbers less than they seem."""
+    if caveat := summary["protocol"].get("data_caveat"):
+        yield caveat
     if summary["protocol"]["selected_on"] != "holdout":
         yield (
             "The scoring images also stopped and tuned the runs, as in the paper "
