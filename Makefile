@@ -12,14 +12,18 @@ export PATH := $(CURDIR)/.venv/bin:$(PATH)
 INSTALL := .venv/bin/python -m pip install --disable-pip-version-check --constraint constraints.txt \
 	--only-binary :all: --no-binary antlr4-python3-runtime
 
-.PHONY: run test lint golden another-python
+.PHONY: run test pytest lint golden another-python
 
 run: .venv/run.ready
 	.venv/bin/tsallis runs fill
 	.venv/bin/dvc repro
 
-test: lint
-	.venv/bin/pytest --numprocesses 2 --dist loadgroup
+test: .venv/test.ready
+	$(MAKE) --no-print-directory --jobs 2 lint pytest
+
+# One more than two cores, since many tests wait on other processes.
+pytest: .venv/test.ready
+	.venv/bin/pytest --numprocesses 3 --dist loadgroup
 
 # After an edit to the trainer: see docs/extending.md.
 golden: .venv/test.ready

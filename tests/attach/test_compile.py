@@ -30,6 +30,7 @@ def nothing_compiled():
     torch.compiler.reset()
 
 
+@pytest.mark.xdist_group("compiler")  # the first to compile builds headers for the others
 def test_inductor_compiles_one_graph_once_whatever_the_settings():
     model, x = Net(depth=1), tokens()
     penalty = new_penalty().attach(model)

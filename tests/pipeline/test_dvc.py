@@ -50,8 +50,17 @@ def finished(tmp_path_factory):
     home = tmp_path_factory.mktemp("finished")
     (home / "sitecustomize.py").write_text(IMPORT_SPY)
     study = Study.create(home / "a study")
-    output = study.dvc("repro", env={"PYTHONPATH": str(home), "IMPORT_LOG": str(home / "imports")})
+    spied = {"PYTHONPATH": str(home), "IMPORT_LOG": str(home / "imports")}
+    # The stages train one arm, and `fill` the others, which spares six starts of a worker.
+    output = study.dvc("repro", "optimize@small-tsallis", env=spied)
+    output += study.tsallis("runs", "fill")
+    best = json.loads(study.read("data/optimize/small/tsallis/best.json"))["settings"]
+    for file in study.stored("weights.npz"):
+        run = json.loads(file.with_name("record.json").read_text())["settings"]
+        if run["architecture"]["blocks"] == 1 and best.items() <= run["hyperparameters"].items():
+            shutil.rmtree(file.parent)
     assert runs_trained(output) == 4 * (3 + 2)
+    assert runs_trained(study.dvc("repro", env=spied)) == 2
     study.commit()
     return study
 
@@ -195,7 +204,7 @@ def test_a_new_model_and_variant_need_only_params(study):
     )
     # Seeds alone: none of the new arms has a search.
     assert runs_trained(study.tsallis("runs", "fill")) == 4 * 2
-    output = study.dvc("repro")
+    output = study.dvc("repro", "statistics")
     assert not stages_run(output) & TRAINING and runs_trained(output) == 0
 
     summary = study.summary()
@@ -335,7 +344,15 @@ def test_the_manuals_regulariser_gets_its_space_control_and_rows_unasked(study):
     space = {"z_loss": {"low": 0.5, "high": 1}}
     study.set({"models.large": REMOVE, "variants.z": {"space": space}, "variants.off": off})
     assert runs_trained(study.tsallis("runs", "fill")) == 3 + 2 + 2, "another arm was retrained"
-    study.dvc("repro", "statistics")
+    for stage in (
+        "optimize@small-z",
+        "optimize@small-off",
+        "settle@small",
+        "reseed@small-z",
+        "reseed@small-off",
+        "statistics",
+    ):
+        study.stage(stage)
     z = study.summary()["small"]["z"]
     assert (z["control"], z["control_matches"]) == ("off", True)
     losses = pd.read_csv(study.folder / "metrics/curves.csv").groupby("variant").train_penalty.max()

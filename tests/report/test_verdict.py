@@ -15,7 +15,7 @@ from tsallis_attention.study.stats.summary import summarise
 from tsallis_attention.study.stats.verdict import judge
 
 LABELS = np.arange(600) % 3
-DATA = PackedData(*(Split(None, LABELS) for _ in range(3)), ["a", "b", "c"], "")
+DATA = PackedData(*(Split(None, LABELS) for _ in range(3)), ["a", "b", "c"], "", {}, {})
 
 
 def summary_of(accuracy, changes=None, **options):

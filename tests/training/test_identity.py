@@ -33,6 +33,7 @@ def data(tmp_path_factory):
     return pack_stripes(tmp_path_factory.mktemp("packed"))
 
 
+@pytest.mark.xdist_group("compiler")
 @pytest.mark.parametrize("name", golden.CASES)
 def test_the_trainer_gives_the_golden_curves(name, data):
     assert golden.same(name, golden.curves(name, data), GOLDEN["curves"][name]), "`make golden`"

@@ -107,6 +107,7 @@ def test_dropout_is_unbiased_and_off_in_evaluation():
     assert torch.equal(model(images), clean)
 
 
+@pytest.mark.xdist_group("compiler")
 def test_a_study_compiles_once_and_matches_the_plain_form():
     settings = settings_with(width=64, blocks=1, dropout=0, compile=True, device=DEVICE)
     assert_matches_plain(Learner(settings, 24, 3), settings, *batch(6))
