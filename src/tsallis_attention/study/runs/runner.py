@@ -105,12 +105,15 @@ class Runner(Catalog):
 
     @cached_property
     def _scheduler(self) -> Scheduler:
+        workers = (
+            self._workers
+        )  # first, so that a fault in reaching them is not put to the platform
         self._check_platform()
         images = sum(file.stat().st_size for file in PACKED.iterdir())
         numerics = self.platform.numerics
         need = max(capacity.run_bytes(self.params, arm, numerics, images) for arm in self._arms)
         print(f"Training on {self.platform}.")
-        scheduler = Scheduler(self._workers, self._workers.open(numerics, need), self.store)
+        scheduler = Scheduler(workers, workers.open(numerics, need), self.store)
         self._resources.callback(scheduler.close)
         return scheduler
 
