@@ -1,9 +1,14 @@
 """A study in this process, whose workers make up their results in no time."""
 
 import math
+import os
 import random
+import socket
+import subprocess
+import sys
 import time
 from dataclasses import dataclass, field
+from http.client import HTTPConnection
 
 import numpy as np
 import pytest
@@ -128,3 +133,34 @@ def pretend(in_study_folder, monkeypatch):
     study = Pretend()
     monkeypatch.setattr(Runner, "_workers", property(lambda _: study.workers))
     return study
+
+
+@pytest.fixture
+def s3(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    (empty := tmp_path / "aws-config").touch()
+    env = {
+        "AWS_ACCESS_KEY_ID": "dummy",
+        "AWS_SECRET_ACCESS_KEY": "dummy",
+        "AWS_DEFAULT_REGION": "us-east-1",
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "AWS_CONFIG_FILE": str(empty),
+        "AWS_SHARED_CREDENTIALS_FILE": str(empty),
+        "NO_PROXY": "127.0.0.1",
+        "no_proxy": "127.0.0.1",
+    }
+    command = [sys.executable, "-m", "moto.server", "--host", "127.0.0.1", "--port", str(port)]
+    with subprocess.Popen(command, env=os.environ | env, stderr=subprocess.DEVNULL) as server:
+        try:
+            while server.poll() is None:
+                with socket.socket() as client:
+                    if client.connect_ex(("127.0.0.1", port)) == 0:
+                        break
+                time.sleep(0.1)
+            bucket = HTTPConnection("127.0.0.1", port)
+            bucket.request("PUT", "/bucket")
+            assert bucket.getresponse().status == 200
+            yield f"http://127.0.0.1:{port}", env
+        finally:
+            server.kill()

@@ -1,14 +1,8 @@
 """The pipeline under real git and DVC."""
 
 import json
-import os
 import re
 import shutil
-import socket
-import subprocess
-import sys
-import time
-from http.client import HTTPConnection
 from pathlib import Path
 from wsgiref.util import setup_testing_defaults
 
@@ -290,37 +284,6 @@ def test_status_and_gc_go_by_the_params_and_not_by_the_packed_images(study):
     assert "20 runs are in the store, and 0 are to do" in study.tsallis("status")
     study.tsallis("runs", "gc", "--yes")
     assert study.stored() == mine
-
-
-@pytest.fixture
-def s3(tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    (empty := tmp_path / "aws-config").touch()
-    env = {
-        "AWS_ACCESS_KEY_ID": "dummy",
-        "AWS_SECRET_ACCESS_KEY": "dummy",
-        "AWS_DEFAULT_REGION": "us-east-1",
-        "AWS_EC2_METADATA_DISABLED": "true",
-        "AWS_CONFIG_FILE": str(empty),
-        "AWS_SHARED_CREDENTIALS_FILE": str(empty),
-        "NO_PROXY": "127.0.0.1",
-        "no_proxy": "127.0.0.1",
-    }
-    command = [sys.executable, "-m", "moto.server", "--host", "127.0.0.1", "--port", str(port)]
-    with subprocess.Popen(command, env=os.environ | env, stderr=subprocess.DEVNULL) as server:
-        try:
-            while server.poll() is None:
-                with socket.socket() as client:
-                    if client.connect_ex(("127.0.0.1", port)) == 0:
-                        break
-                time.sleep(0.1)
-            bucket = HTTPConnection("127.0.0.1", port)
-            bucket.request("PUT", "/bucket")
-            assert bucket.getresponse().status == 200
-            yield f"http://127.0.0.1:{port}", env
-        finally:
-            server.kill()
 
 
 def test_repro_pull_takes_the_runs_from_s3_even_without_a_lock_file(study, s3, tmp_path):
