@@ -14,7 +14,7 @@ from tsallis_attention.study.runs import own_code
 SOURCE = Path(__file__).parents[1] / "src"
 # Each may import only those before it.
 LAYERS = [
-    "library",
+    *("library", "huggingface"),
     *(f"study.{name}" for name in ("common", "models", "train", "params", "data", "predict")),
     *(f"study.{name}" for name in ("runs", "stats", "report", "scaffold", "stages")),
     *("bench", "cli", "training", "__main__"),
@@ -58,7 +58,15 @@ def test_stages_do_not_import_each_other(imports):
 def test_the_library_imports_only_pytorch():
     found = set()
     for file in SOURCE.glob("tsallis_attention/library/**/*.py"):
-        found.update(own_code._imports(ast.parse(file.read_bytes())))
+        tree = ast.parse(file.read_bytes())
+        if file.name == "report.py":  # it alone may draw, and imports matplotlib only to do so
+            [plot] = [node for node in ast.walk(tree) if getattr(node, "name", "") == "plot"]
+            [for_types] = [node for node in tree.body if isinstance(node, ast.If)]
+            assert ast.unparse(for_types.test) == "TYPE_CHECKING"
+            for lazy in (plot, for_types):
+                assert set(own_code._imports(lazy)) == {"matplotlib"}
+                lazy.body = []
+        found.update(own_code._imports(tree))
     # Triton comes with PyTorch wherever the kernels run.
     assert found - sys.stdlib_module_names == {"torch", "triton", "tsallis_attention"}
 

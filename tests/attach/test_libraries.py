@@ -131,9 +131,11 @@ def test_hugging_face_encoder_and_decoder_of_equal_length():
     )
 
 
+@pytest.mark.parametrize("attention", ["sdpa", "eager"])
 @pytest.mark.parametrize("static", [False, True])
-def test_monitoring_cached_decoding_equals_one_whole_pass(static):
-    model, batch, real = text_model("llama").eval(), words(), real_tokens([7, 6, 4]).flip(1)
+def test_monitoring_cached_decoding_equals_one_whole_pass(static, attention):
+    model = text_model("llama", attention).eval()
+    batch, real = words(), real_tokens([7, 6, 4]).flip(1)
     past = transformers.StaticCache(model.config, 10) if static else transformers.DynamicCache()
     with EntropyMonitor().attach(model) as monitor, torch.no_grad():
         model(batch, attention_mask=real)
@@ -155,39 +157,22 @@ def test_hugging_face_gradient_checkpointing():
     assert_close(*results)
 
 
-@pytest.mark.parametrize(
-    ("build", "size"),
-    [
-        (lambda: timm.models.ConVit(**TINY_VIT | {"num_heads": 4}, local_up_to_layer=1), 32),
-        (
-            lambda: timm.models.Levit(
-                img_size=32, embed_dim=(16,), key_dim=8, depth=(1,), num_heads=(2,)
-            ),
-            32,
-        ),
-        (lambda: torchvision.models.SwinTransformer([4, 4], 16, [2], [2], [4, 4]), 32),
-    ],
-    ids=["convit", "levit", "swin"],
-)
-def test_attention_that_is_never_fused_is_an_error(build, size):
-    model = build().to(DEVICE)
-    message = r"attention of '.*attn' .* cannot be reached"
+def test_attention_that_mixes_two_softmaxes_is_an_error_until_it_is_excluded():
+    model = timm.models.ConVit(**TINY_VIT | {"num_heads": 4}, local_up_to_layer=1).to(DEVICE)
+    message = r"attention of 'blocks\.0\.attn' .* cannot be reached"
     with new_penalty().attach(model), pytest.raises(RuntimeError, match=message):
-        model(images(size))
-
-
-def test_eager_hugging_face_attention_is_an_error_that_names_the_cure():
-    model = text_model("gpt2", attention="eager")
-    with new_penalty().attach(model), pytest.raises(RuntimeError, match='implementation="sdpa"'):
-        model(words())
-
-
-def test_a_model_that_is_fused_only_in_part_needs_the_rest_excluded():
-    model = timm.create_model("vit_tiny_patch16_224", **TINY_VIT).to(DEVICE)
-    model.blocks[1].attn.fused_attn = False
-    with new_penalty().attach(model), pytest.raises(RuntimeError, match=r"'blocks\.1\.attn'"):
         model(images())
-    penalty = new_penalty().attach(model, exclude="blocks.1")
+    penalty = new_penalty().attach(model, exclude="blocks.0")
     model(images())
     penalty()
-    assert list(penalty.report().entropy) == ["blocks.0.attn"]
+    assert list(penalty.report().entropy) == ["blocks.1.attn"]
+
+
+def test_a_model_that_is_fused_only_in_part():
+    model = sharpen(timm.create_model("vit_tiny_patch16_224", **TINY_VIT))
+    batch, reports = images(), []
+    with EntropyMonitor().attach(model) as monitor:
+        for model.blocks[1].attn.fused_attn in (True, False):
+            model(batch)
+            reports.append(monitor.report().scalars())
+    assert reports[1] == pytest.approx(reports[0], rel=5e-4)

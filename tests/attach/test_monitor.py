@@ -15,7 +15,7 @@ from attach.support import (
 )
 from torch import nn
 
-from tsallis_attention import EntropyMonitor
+from tsallis_attention import EntropyMonitor, RowEntropy
 
 
 def test_entropy_and_effective_keys_per_head_over_several_padded_batches():
@@ -33,8 +33,8 @@ def test_entropy_and_effective_keys_per_head_over_several_padded_batches():
         assert_close(report.effective_keys[name], keys.transpose(1, 2)[real].log().mean(0).exp())
         assert report.rows[name].tolist() == [18, 18]
     assert report.mean == pytest.approx(sum(report.by_layer().values()) / 2)
-    with pytest.raises(RuntimeError, match="No forward pass"):
-        monitor.report()
+    idle = monitor.report()
+    assert math.isnan(idle.mean) and not idle.scalars() and len(str(idle).splitlines()) == 1
 
 
 def test_even_attention_in_scalars_and_in_print():
@@ -90,3 +90,27 @@ def test_a_monitor_beside_a_penalty():
     monitor, penalty = EntropyMonitor().attach(model), new_penalty().attach(model)
     check_step(model, penalty, tokens())
     assert monitor.report().scalars() == pytest.approx(penalty.report().scalars(), rel=1e-5)
+
+
+def test_an_exported_program_is_bare_and_leaves_no_record():
+    model, x = Net(depth=1), tokens()
+    with EntropyMonitor().attach(model) as monitor:
+        program = torch.export.export(model, (x,))
+        with pytest.raises(RuntimeError, match="No forward pass"):
+            monitor.report()
+        model(x)
+    assert "tsallis.attention" not in program.graph_module.code
+    assert monitor.report().rows["blocks.0.attn"].tolist() == [21, 21]
+
+
+def test_collapsed_heads_are_named_and_drawn():
+    monitor = EntropyMonitor()
+    for layer, heads in {"first": [0.9, 0.5], "second": [0.02, 0.7, 0.05]}.items():
+        entropy = torch.tensor(heads)[None, :, None]
+        monitor.record(layer, RowEntropy(entropy, entropy, torch.full_like(entropy, 9)))
+    report = monitor.report()
+    assert str(report).splitlines()[3:] == ["collapsed (entropy under 0.1): second, heads 0, 2"]
+    axes = report.plot().axes[0]
+    assert [label.get_text() for label in axes.get_yticklabels()] == ["first", "second"]
+    assert axes.images[0].get_array()[1].tolist() == pytest.approx([0.02, 0.7, 0.05])
+    assert axes.collections[0].get_offsets().tolist() == [[0, 1], [2, 1]]

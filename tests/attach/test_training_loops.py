@@ -9,6 +9,8 @@ from types import MethodType
 
 import pytest
 import torch
+from accelerate import Accelerator
+from accelerate.state import AcceleratorState
 from attach.support import (
     DEVICE,
     CheckpointedAttention,
@@ -302,3 +304,48 @@ def test_the_forward_can_be_rebound_as_accelerate_does(model, attached_first):
     if not attached_first:
         penalty.attach(model)
     check_step(model, penalty, tokens())
+
+
+@pytest.mark.parametrize("attached_first", [True, False])
+def test_accelerate_can_take_its_mixed_precision_off(attached_first):
+    model, penalty, x = Net(), new_penalty(), tokens()
+    bare = model(x)
+    if attached_first:
+        penalty.attach(model)
+    AcceleratorState._reset_state(reset_partial_state=True)  # a Trainer may have left its own
+    try:
+        accelerator = Accelerator(cpu=DEVICE.type == "cpu", mixed_precision="bf16")
+        accelerator.prepare(model)
+        if not attached_first:
+            penalty.attach(model)
+        accelerator.unwrap_model(model, keep_fp32_wrapper=False)
+    finally:
+        AcceleratorState._reset_state(reset_partial_state=True)
+    check_step(model, penalty, x)
+    penalty.remove()
+    assert torch.equal(model(x), bare) and "_attention_tap" not in vars(model)
+
+
+def test_a_frozen_layer_in_the_global_mean_is_named(model, penalty):
+    model.blocks[0].requires_grad_(False)
+    model(tokens())
+    with pytest.warns(UserWarning, match=r"\['blocks\.0\.attn'\] is frozen"):
+        penalty()
+
+
+@pytest.mark.filterwarnings("error")
+def test_training_that_never_asks_for_the_penalty_is_told_once(model, monkeypatch):
+    def train(steps):
+        for _ in range(steps):
+            model(tokens()).sum().backward()
+
+    with pytest.warns(UserWarning, match="never called"), new_penalty().attach(model):
+        train(2)
+    monkeypatch.setattr("tsallis_attention.library.step.PATIENCE", 2)
+    with new_penalty().attach(model), pytest.warns(UserWarning, match="never called"):
+        train(3)
+    with new_penalty().attach(model) as penalty:  # a warm-up
+        train(1)
+        model.zero_grad()
+        check_step(model, penalty, tokens())
+        train(3)

@@ -10,6 +10,7 @@ from training.tiny import DEVICE, pack_stripes, settings_with
 
 from tsallis_attention.study.common.packed import PackedData, Split, new_images, write_packed
 from tsallis_attention.study.models.architecture import OwnModel, UnusableModel
+from tsallis_attention.study.models.network import Network
 from tsallis_attention.study.train import run
 from tsallis_attention.study.train.learner import Learner
 from tsallis_attention.study.train.settings import RunSettings
@@ -88,3 +89,17 @@ def test_images_too_large_for_the_gpu_train_from_the_host(data, monkeypatch):
     monkeypatch.setattr(run, "DEVICE_SHARE", 0)
     streamed = run.train(settings, data).record.epochs[0]
     assert streamed.train_loss == pytest.approx(resident.train_loss, rel=1e-3)
+
+
+def test_exact_logits_whatever_precision_the_program_has_chosen():
+    module, backends, seen = nn.Conv2d(3, 2, 4), torch.backends, []
+    operation = backends.cudnn.conv if DEVICE == "cuda" else backends.mkldnn.conv
+    module.register_forward_hook(lambda *_: seen.append(operation.fp32_precision))
+    network = Network(module, 4).place(torch.device(DEVICE), torch.float32, 1)
+    before, backends.fp32_precision = operation.fp32_precision, "tf32"
+    try:
+        network.exact_logits(torch.zeros(1, 4, 4, 3, dtype=torch.uint8))
+        assert seen == ["ieee"] and operation.fp32_precision == "tf32"
+    finally:
+        backends.fp32_precision = "none"
+    assert operation.fp32_precision == before

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from tsallis_attention.library.entropy import check_q
 from tsallis_attention.library.ops.attention import RowEntropy
+from tsallis_attention.library.torch_private import is_exporting
 
 
 class Record(NamedTuple):
@@ -25,6 +26,8 @@ class Record(NamedTuple):
     call: int
     """Which attention call this is within one forward of its module."""
     training: bool
+    is_aside: bool
+    """Whether the model's output came from its own attention, and not with these rows."""
 
     @property
     def layer(self) -> str:
@@ -62,12 +65,24 @@ class Collector:
         return torch.ones((), dtype=torch.float64, device=device) * self._q_scalar
 
     def is_collecting(self) -> bool:
+        if is_exporting():  # its tensors have no values, and its program no hooks
+            return False
         return torch.is_grad_enabled() or not self.needs_gradient
 
-    def send(self, source: object, rows: RowEntropy, call: int = 0, training: bool = True) -> None:
+    def send(
+        self,
+        source: object,
+        rows: RowEntropy,
+        call: int = 0,
+        training: bool = True,
+        real_queries: Tensor | None = None,
+        is_aside: bool = False,
+    ) -> None:
         if rows.entropy.ndim != 3:
             rows = RowEntropy(*map(_with_heads, rows))
-        record = Record(source, rows, call, training)
+        if real_queries is not None:
+            rows = _only(real_queries, rows, source)
+        record = Record(source, rows, call, training, is_aside)
         if torch.compiler.is_compiling():
             self._waiting = (*self._waiting, record)
             self._tripwire = _Tripwire(self)
@@ -123,6 +138,18 @@ def host_scalar(number: float | Tensor) -> Tensor:
 def _with_heads(rows: Tensor) -> Tensor:
     """[batch, heads, queries], from attention that has no heads or several batch dimensions."""
     return rows.flatten(0, -3) if rows.ndim > 3 else rows.reshape(-1, 1, rows.shape[-1])
+
+
+def _only(real: Tensor, rows: RowEntropy, source: object) -> RowEntropy:
+    batch, _, queries = rows.entropy.shape
+    # To decode one token, Hugging Face may pass a group of heads as several queries.
+    if real.shape[0] != batch or real.shape[1] not in (1, queries):
+        raise ValueError(
+            f"tokens() was given {list(real.shape)}, but {str(source)!r} has {batch} sequences of "
+            f"{queries} queries. Name the layers that it is for with tokens(real, layers=...)."
+        )
+    real = real.to(rows.visible_keys.device)[:, None]
+    return RowEntropy(*rows[:2], rows.visible_keys.masked_fill(~real, 0))
 
 
 def counted_rows(visible_keys: Tensor) -> Tensor:

@@ -17,6 +17,7 @@ class TotalsCollector(Collector):
     def __init__(self, q: float | Tensor) -> None:
         super().__init__(q)
         self._layers: dict[str, Totals] = {}
+        self.has_measured = False
 
     def take(self) -> dict[str, Totals]:
         self.flush()
@@ -34,6 +35,7 @@ class TotalsCollector(Collector):
         if before is not None:
             totals = Totals(*map(Tensor.add, before, totals))
         self._layers[record.layer] = totals
+        self.has_measured = True
 
 
 def _with_heads_unfolded(record: Record, heads: int) -> RowEntropy:
@@ -63,12 +65,13 @@ class EntropyMonitor(Attachable):
         super().__init__(self._totals)
 
     def report(self) -> EntropyReport:
-        """The averages over the forward passes since the last report, which starts a new one."""
+        """The averages over the forward passes since the last report, which starts a new one.
+
+        With no such pass the report is empty, unless the monitor has never measured anything.
+        """
         layers = self._totals.take()
-        if not layers:
-            raise RuntimeError(
-                f"No forward pass has run since the last report(). {self._why_nothing()}"
-            )
+        if not self._totals.has_measured:
+            raise RuntimeError(f"No forward pass has been measured yet. {self._why_nothing()}")
         return EntropyReport(layers)
 
     def clear(self) -> None:

@@ -1,6 +1,7 @@
 """The term that is added to the loss."""
 
 import math
+import warnings
 from collections.abc import Mapping
 from types import MappingProxyType
 
@@ -9,17 +10,19 @@ from torch import Tensor
 
 from tsallis_attention.library.attach.attachment import matches, select
 from tsallis_attention.library.attachable import Attachable
-from tsallis_attention.library.collector import Collector, Record, host_scalar
+from tsallis_attention.library.collector import host_scalar
 from tsallis_attention.library.ops.attention import RowEntropy
-from tsallis_attention.library.reduction import REDUCTIONS, Reduction, squared_distance
+from tsallis_attention.library.reduction import (
+    REDUCTIONS,
+    Reduction,
+    squared_distance,
+    squared_excess,
+)
 from tsallis_attention.library.report import EntropyReport, Totals
-from tsallis_attention.library.torch_private import in_backward, is_spent, saving_hook
+from tsallis_attention.library.step import USE_NON_REENTRANT, StepCollector
 
 Target = float | Tensor | Mapping[str, float]
-USE_NON_REENTRANT = (
-    "checkpoint with use_reentrant=False (Hugging Face: "
-    'activation_checkpointing_kwargs={"use_reentrant": False})'
-)
+DEFAULT_TARGET = 0.9
 
 
 class TsallisPenalty(Attachable):
@@ -31,48 +34,99 @@ class TsallisPenalty(Attachable):
     `target` runs from 0 (one key) to 1 (all keys evenly), and may map layer names to a target
     each. `reduction` is what is averaged before the square: everything ("global"), each "layer",
     each "head", or nothing ("row"). It defaults to "global", or "layer" with a target per layer.
-    `q`, `target` and `weight` may be assigned between steps, and that recompiles nothing.
+
+    A `floor`, a `ceiling` or both take the place of `target`. The penalty is then the mean over
+    heads of each head's squared distance from that band, and so is zero inside it.
+
+    `q`, `weight` and the target or band may be assigned between steps, and that recompiles nothing.
     """
 
     def __init__(
         self,
         q: float | Tensor = 1.5,
-        target: Target = 0.9,
+        target: Target | None = None,
         weight: float | Tensor = 50.0,
         reduction: Reduction | None = None,
+        *,
+        floor: float | Tensor | None = None,
+        ceiling: float | Tensor | None = None,
     ) -> None:
         self._step = StepCollector(q)
         super().__init__(self._step)
         if reduction is not None and reduction not in REDUCTIONS:
             raise ValueError(f"reduction must be one of {REDUCTIONS}, not {reduction!r}")
         self._reduction = reduction
-        self.target = target
+        self._target: Target | None = None
+        self._target_scalar: Tensor | dict[str, Tensor] | None = None
+        self._floor: float | Tensor | None = None
+        self._ceiling: float | Tensor | None = None
+        if floor is not None or ceiling is not None:
+            if reduction not in (None, "head"):
+                raise ValueError(f"reduction is by head with a floor or ceiling, not {reduction!r}")
+            self._set_band(floor, ceiling)
+        if target is not None or not self._has_band:
+            self.target = DEFAULT_TARGET if target is None else target
         self.weight = weight
         self._last: dict[str, list[RowEntropy]] = {}
 
     @property
     def reduction(self) -> Reduction:
+        if self._has_band:
+            return "head"
         return self._reduction or ("layer" if isinstance(self._target_scalar, dict) else "global")
 
     @property
-    def target(self) -> Target:
+    def target(self) -> Target | None:
         # Read-only, since an edit in place would not reach the tensors below.
         return MappingProxyType(self._target) if isinstance(self._target, dict) else self._target
 
     @target.setter
     def target(self, target: Target) -> None:
-        self._target: Target
-        self._target_scalar: Tensor | dict[str, Tensor]
+        if self._has_band:
+            raise ValueError("target cannot be combined with a floor or a ceiling")
         if not isinstance(target, Mapping):
-            self._target_scalar, self._target = _checked_target(target), target
+            self._target_scalar, self._target = _checked("target", target), target
         elif self._reduction == "global":
             raise ValueError(
                 'reduction="global" averages over layers, so it takes one target. '
                 'With a target per layer use "layer", "head" or "row".'
             )
         else:
-            self._target_scalar = {name: _checked_target(one) for name, one in target.items()}
+            self._target_scalar = {name: _checked("target", one) for name, one in target.items()}
             self._target = dict(target)
+
+    @property
+    def floor(self) -> float | Tensor | None:
+        return self._floor
+
+    @floor.setter
+    def floor(self, floor: float | Tensor | None) -> None:
+        self._set_band(floor, self._ceiling)
+
+    @property
+    def ceiling(self) -> float | Tensor | None:
+        return self._ceiling
+
+    @ceiling.setter
+    def ceiling(self, ceiling: float | Tensor | None) -> None:
+        self._set_band(self._floor, ceiling)
+
+    @property
+    def _has_band(self) -> bool:
+        return self._floor is not None or self._ceiling is not None
+
+    def _set_band(self, floor: float | Tensor | None, ceiling: float | Tensor | None) -> None:
+        if self._target is not None:
+            raise ValueError("target cannot be combined with a floor or a ceiling")
+        if floor is None and ceiling is None:
+            raise ValueError("floor and ceiling cannot both be None. Set weight to 0 instead.")
+        scalars = (
+            None if floor is None else _checked("floor", floor),
+            None if ceiling is None else _checked("ceiling", ceiling),
+        )
+        if floor is not None and ceiling is not None and floor > ceiling:
+            raise ValueError(f"floor must not be above ceiling, but {floor} is above {ceiling}")
+        self._floor, self._ceiling, self._band_scalars = floor, ceiling, scalars
 
     @property
     def weight(self) -> float | Tensor:
@@ -102,10 +156,19 @@ class TsallisPenalty(Attachable):
             for name, calls in layers.items()
         }
         target = self._target_scalar
-        if isinstance(target, dict):
-            target = {name: _target_of(name, target) for name in layers}
-        distance = squared_distance(layers, target, self.reduction)
+        if target is None:
+            distance = squared_excess(layers, *self._band_scalars)
+        else:
+            if isinstance(target, dict):
+                target = {name: _target_of(name, target) for name in layers}
+            elif self.reduction == "global" and not torch.compiler.is_compiling():
+                _warn_of_frozen(layers)
+            distance = squared_distance(layers, target, self.reduction)
         return distance * self._weight_scalar.to(distance.dtype)
+
+    def remove(self) -> None:
+        super().remove()
+        self._step.warn_if_unused()
 
     def clear(self) -> None:
         """Forget the forward passes made since the last call."""
@@ -122,16 +185,32 @@ class TsallisPenalty(Attachable):
             select(module_names, [name.partition(":")[0] for name in self._target], "target")
 
     def __repr__(self) -> str:
+        if self._has_band:
+            band = f"floor={self.floor}, ceiling={self.ceiling}"
+            return f"TsallisPenalty(q={self.q}, {band}, weight={self.weight})"
         return (
             f"TsallisPenalty(q={self.q}, target={self._target}, weight={self.weight}, "
             f"reduction={self.reduction!r})"
         )
 
 
-def _checked_target(target: float | Tensor) -> Tensor:
-    if not 0 <= target <= 1:
-        raise ValueError(f"target is a normalised entropy, from 0 to 1, not {target}")
-    return host_scalar(target)
+def _checked(setting: str, entropy: float | Tensor) -> Tensor:
+    if not 0 <= entropy <= 1:
+        raise ValueError(f"{setting} is a normalised entropy, from 0 to 1, not {entropy}")
+    return host_scalar(entropy)
+
+
+def _warn_of_frozen(layers: Mapping[str, list[RowEntropy]]) -> None:
+    frozen = [
+        name for name, calls in layers.items() if not any(x.entropy.requires_grad for x in calls)
+    ]
+    if frozen:
+        warnings.warn(
+            f"The attention of {frozen} is frozen, yet counts in the global mean, so the trainable "
+            "layers are pushed past the target to make up for it. Leave it out with "
+            'attach(model, exclude=...), or use reduction="layer".',
+            stacklevel=3,
+        )
 
 
 def _target_of(layer: str, targets: dict[str, Tensor]) -> Tensor:
@@ -145,77 +224,3 @@ def _target_of(layer: str, targets: dict[str, Tensor]) -> Tensor:
             "layers), or leave the layer out with attach(model, exclude=...)."
         )
     return targets[max(patterns, key=len)]
-
-
-class StepCollector(Collector):
-    """The records that the next `penalty()` covers: each once, current, and with its gradient."""
-
-    needs_gradient = True
-
-    def __init__(self, q: float | Tensor) -> None:
-        super().__init__(q)
-        self._records: list[Record] = []
-        self._newest_with_gradient: Tensor | None = None
-
-    def clear(self) -> None:
-        self.flush()
-        self._records, self._newest_with_gradient = [], None
-
-    def take(self) -> dict[str, list[RowEntropy]]:
-        """Each layer's calls, which are then forgotten."""
-        self.flush()
-        records = self._records
-        self.clear()
-        if records and not torch.compiler.is_compiling():
-            records = _without_spent(records)
-            if not records:
-                raise RuntimeError(
-                    "backward() has already freed the forward pass. Add penalty() to the loss "
-                    "before calling backward()."
-                )
-        if records and not any(record.rows.entropy.requires_grad for record in records):
-            raise RuntimeError(
-                "The penalty would have no gradient: nothing that feeds the chosen layers' "
-                "queries and keys requires one. Unfreeze them or choose other layers; "
-                "EntropyMonitor measures without a gradient."
-            )
-        layers: dict[str, list[RowEntropy]] = {}
-        modes: dict[str, bool] = {}
-        for record in records:
-            layers.setdefault(record.layer, []).append(record.rows)
-            if modes.setdefault(record.layer, record.training) != record.training:
-                raise RuntimeError(
-                    f"{record.layer!r} has run with gradients in both train and eval mode since "
-                    "the last penalty(), which would train on the evaluation's data. Evaluate "
-                    "under torch.no_grad(), or call penalty.clear() afterwards. To penalise both "
-                    "passes, call penalty() after each."
-                )
-        return layers
-
-    def _receive(self, record: Record) -> None:
-        if not torch.compiler.is_compiling():
-            if in_backward():
-                if saving_hook() is None:
-                    raise RuntimeError(
-                        f"The penalty has missed {record.layer!r}: reentrant checkpointing ran "
-                        f"its forward without gradients. Instead, {USE_NON_REENTRANT}."
-                    )
-                return
-            if self._newest_with_gradient is not None and is_spent(self._newest_with_gradient):
-                # A step has ended without penalty(), as in a warm-up.
-                self._records = [old for old in self._records if _can_learn(old)]
-                self._newest_with_gradient = None
-            if record.rows.entropy.requires_grad:
-                self._newest_with_gradient = record.rows.entropy
-        self._records.append(record)
-
-
-def _can_learn(record: Record) -> bool:
-    return record.rows.entropy.requires_grad and not is_spent(record.rows.entropy)
-
-
-def _without_spent(records: list[Record]) -> list[Record]:
-    """A frozen layer has no graph to be freed, so it goes with the spent records that follow."""
-    spent = [i for i, record in enumerate(records) if is_spent(record.rows.entropy)]
-    end = spent[-1] + 1 if spent else 0
-    return [record for record in records[:end] if _can_learn(record)] + records[end:]

@@ -1,4 +1,4 @@
-"""From the entropy of each attention row to one squared distance from the target.
+"""From the entropy of each attention row to one squared distance from the target or band.
 
 Nothing here reads a tensor on the host or copies one from it, so a CUDA graph can hold it.
 """
@@ -22,6 +22,32 @@ def squared_distance(
     reduction: str,
 ) -> Tensor:
     """The mean of (entropy - target)^2, with `reduction` averaged before the square."""
+    total, count = _sums(layers, target, reduction)
+    if reduction in ("layer", "head"):
+        return _mean(_mean(total, count).square().sum(), (count > 0).sum())
+    mean = _mean(total.sum(), count.sum())
+    return mean if reduction == "row" else mean.square()
+
+
+def squared_excess(
+    layers: Mapping[str, Sequence[RowEntropy]], floor: Tensor | None, ceiling: Tensor | None
+) -> Tensor:
+    """The mean over heads of the squared distance from each head's entropy to the band."""
+    total, count = _sums(layers, None, "head")
+    entropy, excess = _mean(total, count), torch.zeros_like(total)
+    if floor is not None:
+        excess = excess + (floor.to(entropy.dtype) - entropy).relu()
+    if ceiling is not None:
+        excess = excess + (entropy - ceiling.to(entropy.dtype)).relu()
+    return _mean((excess.square() * (count > 0)).sum(), (count > 0).sum())
+
+
+def _sums(
+    layers: Mapping[str, Sequence[RowEntropy]],
+    target: Tensor | Mapping[str, Tensor] | None,
+    reduction: str,
+) -> tuple[Tensor, Tensor]:
+    """The total of entropy - target and the number of rows, in each part that is averaged."""
     # Layers of one shape are stacked, so the number of kernels does not grow with depth.
     by_shape: dict[tuple[object, ...], list[tuple[Tensor, Tensor]]] = {}
     for name, calls in layers.items():
@@ -36,18 +62,13 @@ def squared_distance(
     for group in by_shape.values():
         gap = torch.stack([entropy for entropy, _ in group])  # [layers, batch, heads, queries]
         counted = counted_rows(torch.stack([visible_keys for _, visible_keys in group]))
-        if not isinstance(target, Mapping):
+        if isinstance(target, Tensor):
             gap = gap - target.to(gap.dtype)
         if reduction == "row":
             gap = gap.square()
         sums.append((gap * counted).sum(averaged).flatten())
         counts.append(counted.sum(averaged).flatten())
-
-    total, count = _join(sums), _join(counts)
-    if reduction in ("layer", "head"):
-        return _mean(_mean(total, count).square().sum(), (count > 0).sum())
-    mean = _mean(total.sum(), count.sum())
-    return mean if reduction == "row" else mean.square()
+    return _join(sums), _join(counts)
 
 
 def _pool(calls: list[Tensor]) -> Tensor:

@@ -1,13 +1,19 @@
 """Entropy per layer and head, in the forms that loggers and plots take."""
 
+import math
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 from torch import Tensor
 
 from tsallis_attention.library.collector import counted_rows
 from tsallis_attention.library.ops.attention import RowEntropy
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+COLLAPSED = 0.1  # at q = 1.5, about 1.2 effective keys however long the sequence is
 
 
 class Totals(NamedTuple):
@@ -32,7 +38,8 @@ class EntropyReport:
 
     `entropy`, `effective_keys` and `rows` map each layer's name to a CPU tensor `[heads]`: the
     mean normalised entropy, the geometric mean of the effective number of keys, and the number of
-    rows averaged. A head with no row that counts has NaN for both means.
+    rows averaged. A head with no row that counts has NaN for both means. A report of no
+    forward pass has no layers.
     """
 
     def __init__(self, layers: Mapping[str, Totals]) -> None:
@@ -55,7 +62,9 @@ class EntropyReport:
 
     def scalars(self, heads: bool = True) -> dict[str, float]:
         """A flat dictionary for TensorBoard and its like, with keys such as `entropy/LAYER/0`."""
-        flat = {}
+        flat: dict[str, float] = {}
+        if not self._totals:
+            return flat
         for column, (kind, per_head) in enumerate(
             [("entropy", self.entropy), ("effective_keys", self.effective_keys)]
         ):
@@ -67,6 +76,32 @@ class EntropyReport:
                         flat[f"{kind}/{name}/{head}"] = value
         return flat
 
+    def collapsed(self, below: float = COLLAPSED) -> dict[str, list[int]]:
+        """The heads whose entropy is under `below`, for each layer that has any."""
+        found = {name: (h < below).nonzero().flatten().tolist() for name, h in self.entropy.items()}
+        return {name: heads for name, heads in found.items() if heads}
+
+    def plot(self) -> "Figure":
+        """A matplotlib figure of each head's entropy, with a cross on the collapsed ones."""
+        from matplotlib.figure import Figure
+        from matplotlib.ticker import MaxNLocator
+
+        if not self.entropy:
+            raise ValueError("The report covers no forward pass, so there is nothing to plot.")
+        names, layers = list(self.entropy), list(self.entropy.values())
+        cells = torch.nn.utils.rnn.pad_sequence(layers, batch_first=True, padding_value=math.nan)
+        width = 2.5 + 0.08 * max(map(len, names)) + 0.3 * cells.shape[1]
+        figure = Figure(figsize=(width, max(2.5, 1 + 0.3 * len(names))), layout="constrained")
+        axes = figure.subplots()
+        image = axes.imshow(cells.tolist(), vmin=0, vmax=1, aspect="auto", cmap="viridis")
+        for name, heads in self.collapsed().items():
+            axes.scatter(heads, [names.index(name)] * len(heads), marker="x", color="white")
+        axes.set_yticks(range(len(names)), names)
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+        axes.set_xlabel("head")
+        figure.colorbar(image, label="normalised entropy")
+        return figure
+
     def __repr__(self) -> str:
         width = max(len(name) for name in ["layer", *self._totals])
         lines = [f"{'layer':{width}}  entropy  effective keys  lowest head  highest head"]
@@ -76,6 +111,9 @@ class EntropyReport:
             lines.append(
                 f"{name:{width}}  {entropy:7.3f}  {keys:14.1f}  {lowest:11.3f}  {highest:12.3f}"
             )
+        for name, heads in self.collapsed().items():
+            listed = f"head{'s' * (len(heads) > 1)} {', '.join(map(str, heads))}"
+            lines.append(f"collapsed (entropy under {COLLAPSED}): {name}, {listed}")
         return "\n".join(lines)
 
 
@@ -86,5 +124,7 @@ def _means(totals: Totals) -> tuple[Tensor, Tensor]:
 
 
 def _overall(*layers: Totals) -> tuple[float, float]:
+    if not layers:
+        return math.nan, math.nan
     entropy, keys = _means(Totals(*torch.cat([torch.stack(one) for one in layers], 1).sum(1)))
     return entropy.item(), keys.item()

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache
+from itertools import islice
 from typing import Any
 
 import torch
@@ -9,6 +10,8 @@ from torch import Tensor, nn
 
 # Each architecture, batch size, precision and mode is a variant of the same few functions.
 MAX_VARIANTS = 256
+# Enough of an autograd graph to lead from an entropy back to the product of queries and keys.
+NEARBY_NODES = 48
 # What torch.compile, checkpoint_wrapper and FSDP put into the names of the modules they wrap.
 WRAPPER_NAMES = {"_orig_mod", "_checkpoint_wrapped_module", "_fsdp_wrapped_module"}
 # The calls in which torch.compile shows a checkpoint and a `nested_compile_region`.
@@ -31,6 +34,11 @@ def in_backward() -> bool:
     return torch._C._current_graph_task_id() != -1
 
 
+def is_exporting() -> bool:
+    """Where PyTorch has this flag, as in 2.11, the public function is true in torch.compile too."""
+    return torch.compiler.is_exporting() and getattr(torch.compiler, "_is_exporting_flag", True)
+
+
 def saving_hook() -> object:
     """What packs saved tensors just now, or None. Each non-reentrant checkpoint has its own."""
     if torch.compiler.is_compiling():
@@ -49,6 +57,28 @@ def is_spent(entropy: Tensor) -> bool:
     except RuntimeError:
         return True
     return False
+
+
+def is_spent_upstream(entropy: Tensor) -> bool:
+    """`is_spent` for an entropy on a side branch, which the model's own backward never visits."""
+    nodes: list[Any] = [entropy.grad_fn]
+    try:
+        for node in islice(nodes, NEARBY_NODES):
+            if node is not None:
+                _touch_saved_tensors(node)
+                nodes += [earlier for earlier, _ in node.next_functions if earlier is not None]
+    except RuntimeError:
+        return True
+    return False
+
+
+def _touch_saved_tensors(node: Any) -> None:
+    """Raises if they are freed. One that still has a hook is not, and reading it may recompute."""
+    for name in dir(node):
+        if name.startswith("_raw_saved_"):
+            raw = getattr(node, name)
+            if not isinstance(raw, tuple) and raw.unpack_hook is None:
+                getattr(node, name.removeprefix("_raw"))
 
 
 def without_fast_path(forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

@@ -30,6 +30,9 @@ class Attachment:
         if cross_attention is not None:
             crossing = select(names, cross_attention, "cross_attention")
 
+        configs = (getattr(module, "config", None) for module in modules.values())
+        has_decoder = any(getattr(config, "is_encoder_decoder", False) for config in configs)
+
         self._subscriptions: dict[nn.Module, Subscription] = {}
         for name, module in modules.items():
             if isinstance(module, torch.jit.ScriptModule):
@@ -41,8 +44,9 @@ class Attachment:
             elif _may_attend(module):
                 # Those not chosen are tapped too, or their calls would pass for their parent's.
                 is_cross = None if crossing is None else name in crossing
+                decodes = has_decoder and "decoder" in name.split(".")
                 self._subscriptions[module] = Subscription(
-                    collector, name, name in chosen, is_cross
+                    collector, name, name in chosen, is_cross, decodes
                 )
         if not any(subscription.chosen for subscription in self._subscriptions.values()):
             raise ValueError(
@@ -51,6 +55,10 @@ class Attachment:
                 "modules that hold them."
             )
         self._taps: list[tuple[Tap, Subscription]] = []
+
+    @property
+    def subscriptions(self) -> list[Subscription]:
+        return list(self._subscriptions.values())
 
     def install(self, siblings: list["Attachment"]) -> None:
         """Tap the modules. `siblings` are the same collector's other attachments."""

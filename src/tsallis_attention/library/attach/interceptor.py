@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.autograd.graph import saved_tensors_hooks
 from torch.overrides import TorchFunctionMode
 
+from tsallis_attention.library.attach import by_hand, padding
 from tsallis_attention.library.attach.measure import Call, measure
 from tsallis_attention.library.attach.multihead import measure_multihead
 from tsallis_attention.library.attach.scope import Scope, thread
@@ -41,21 +42,25 @@ def _attention(scope: Scope, func: Function, args: Arguments, kwargs: Keywords) 
             return measure_multihead(scope, replace, *args, **kwargs)
         return measure(scope, Call(*args, **kwargs), replace)
 
-    if torch.compiler.is_compiling() or saving_hook() is scope.saving_hook:
-        result = run(replace=True)
-    else:
-        # A checkpoint opened inside this forward is recomputed outside every tap. So the model's
-        # own call has to stay, and ours keeps its tensors to itself.
-        with saved_tensors_hooks(Tensor.detach, Tensor.detach):
-            result = run(replace=False)
+    result = _outside_checkpoints(scope, run)
     return func(*args, **kwargs) if result is None else result
+
+
+def _outside_checkpoints(scope: Scope, run: Callable[[bool], Any]) -> Any:
+    """Call `run`, and tell it whether its result may stand in for the model's own."""
+    if torch.compiler.is_compiling() or saving_hook() is scope.saving_hook:
+        return run(True)
+    # A checkpoint opened inside this forward is recomputed outside every tap. So the model's
+    # own call has to stay, and ours keeps its tensors to itself.
+    with saved_tensors_hooks(Tensor.detach, Tensor.detach):
+        return run(False)
 
 
 def _refuse(scope: Scope, reason: str) -> None:
     for subscription in scope.collecting():
         raise RuntimeError(
             f"The attention of {subscription.name!r} ({type(scope.tap.module).__name__}) cannot "
-            f"be reached: it {reason} in place of scaled_dot_product_attention. Hugging Face: "
+            f"be reached: it {reason}. Hugging Face: "
             'build the model with attn_implementation="sdpa". timm: call '
             "timm.layers.set_fused_attn(True, experimental=True) before building it, where the "
             "model has that option. Otherwise make it call scaled_dot_product_attention, or "
@@ -66,23 +71,64 @@ def _refuse(scope: Scope, reason: str) -> None:
 def _other_kernel(scope: Scope, func: Function, args: Arguments, kwargs: Keywords) -> Any:
     # Such a kernel may run inside an autograd.Function, where gradients are off for the moment.
     with torch.set_grad_enabled(scope.had_gradients):
-        _refuse(scope, f"calls {func.__name__}")
+        _refuse(scope, f"calls {func.__name__} in place of scaled_dot_product_attention")
     return func(*args, **kwargs)
 
 
 def _product(scope: Scope, func: Function, args: Arguments, kwargs: Keywords) -> Any:
-    """A product, a softmax and another product in one forward is attention written by hand."""
-    if scope.has_weights:
-        _refuse(scope, "takes its own softmax")
-    scope.has_multiplied = True
-    return func(*args, **kwargs)
+    """A product, a softmax and another product in one forward may be attention written by hand."""
+    name, softmax = func.__name__, scope.softmax
+    result = func(*args, **kwargs)
+    if softmax is None:
+        by_hand.note_product(scope, name, args, result)
+    elif _outside_checkpoints(scope, lambda _: by_hand.measure_softmax(scope, softmax, name, args)):
+        scope.softmax, scope.score_masks = None, ()
+    else:
+        _refuse(
+            scope,
+            "takes its own softmax, and not as softmax(scores) @ values with scores of "
+            "[batch, heads, queries, keys]",
+        )
+    return result
 
 
 def _softmax(scope: Scope, func: Function, args: Arguments, kwargs: Keywords) -> Any:
     weights = func(*args, **kwargs)
-    if scope.has_multiplied and weights.ndim > 2:
-        scope.has_weights = True
+    dim = args[1] if len(args) > 1 else kwargs.get("dim")
+    by_hand.note_softmax(scope, args[0] if args else kwargs["input"], dim, weights)
     return weights
+
+
+def _carrier(scope: Scope, func: Function, args: Arguments, kwargs: Keywords) -> Any:
+    result = func(*args, **kwargs)
+    by_hand.carry(scope, func.__name__, args, result)
+    return result
+
+
+def _addition(scope: Scope, func: Function, args: Arguments, kwargs: Keywords) -> Any:
+    result = func(*args, **kwargs)
+    if len(args) == 2 and not kwargs and all(_is_dense(x) for x in args):
+        by_hand.note_addition(scope, args[0], args[1], result)
+        padding.note_sum(scope, args[0], args[1], result)
+    return result
+
+
+def _fill(scope: Scope, func: Function, args: Arguments, kwargs: Keywords) -> Any:
+    result = func(*args, **kwargs)
+    if len(args) == 3 and _is_dense(result):
+        by_hand.note_fill(scope, args[1], args[2], result)
+    return result
+
+
+def _concatenation(scope: Scope, func: Function, args: Arguments, kwargs: Keywords) -> Any:
+    result = func(*args, **kwargs)
+    if args:
+        padding.note_join(scope, args[0][-1], result)
+    return result
+
+
+def _is_dense(value: object) -> bool:
+    return isinstance(value, Tensor) and not value.is_nested
 
 
 def _backward(scope: Scope, func: Function, args: Arguments, kwargs: Keywords) -> Any:
@@ -126,7 +172,11 @@ _PYTHON_METHODS = [name for name, value in vars(Tensor).items() if isinstance(va
 _HANDLERS: dict[str, Callable[[Scope, Function, Arguments, Keywords], Any]] = {
     **dict.fromkeys(_PYTHON_METHODS, _python_method),
     **dict.fromkeys(["scaled_dot_product_attention", "multi_head_attention_forward"], _attention),
-    **dict.fromkeys(["matmul", "__matmul__", "bmm", "baddbmm", "einsum"], _product),
+    **dict.fromkeys(by_hand.PRODUCTS, _product),
+    **dict.fromkeys(by_hand.CARRIERS, _carrier),
+    **dict.fromkeys(["add", "add_", "__add__", "__iadd__"], _addition),
+    **dict.fromkeys(["masked_fill", "masked_fill_"], _fill),
+    **dict.fromkeys(["cat", "concat", "concatenate"], _concatenation),
     **dict.fromkeys(["grad", "backward"], _backward),
     CHECKPOINT_OPERATOR: _checkpoint,
     NESTED_REGION_OPERATOR: _nested_region,

@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from tsallis_attention.library.attach.masks import visible_through
 from tsallis_attention.library.attach.measure import Call, measure
 from tsallis_attention.library.attach.padding import mask_of_queries
 from tsallis_attention.library.attach.scope import Scope
@@ -53,7 +54,8 @@ def measure_multihead(
         return tokens.reshape(tokens.shape[0], batch, num_heads, -1).permute(1, 2, 0, 3)
 
     if not scope.collecting():  # a later cross-attention may still need this one's padding
-        mask_of_queries(scope, split(query), key.shape[0], mask)
+        visible = None if mask is None else visible_through(mask)
+        mask_of_queries(scope, split(query), key.shape[0], visible)
         return None
 
     if query is key and key is value and not use_separate_proj_weight:

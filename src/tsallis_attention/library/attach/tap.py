@@ -37,8 +37,10 @@ class Tap:
         self.forward = module.forward
         self.argument_names = tuple(inspect.signature(self.forward).parameters)
         self.subscriptions: tuple[Subscription, ...] = ()
+        # Accelerate keeps here what it has wrapped for mixed precision.
+        self.unwrapped_forward = vars(module).get("_original_forward")
         module_class: type = type(module)
-        self._function = _tapped(module_class)
+        self._function = _tapped(module_class, self.unwrapped_forward is not None)
         self._was_on_instance = "forward" in vars(module)
         self._has_fast_path = isinstance(module, _WITH_FAST_PATH)
 
@@ -49,14 +51,19 @@ class Tap:
         self.subscriptions = tuple(one for one in self.subscriptions if one is not subscription)
         attributes = vars(self.module)
         # Once a library has wrapped the forward in turn, the tap has to stay in that chain.
-        on_top = getattr(self.module.forward, "__func__", None) is self._function
-        if on_top and not self.subscriptions:
+        on_top = getattr(self.module.forward, "__func__", None)
+        if self.subscriptions or on_top is None:
+            return
+        if on_top is self._function:
             del attributes["_attention_tap"], attributes["forward"]
             if self._was_on_instance:
                 attributes["forward"] = self.forward
+        elif on_top is getattr(self._function, "__wrapped__", None):
+            del attributes["_attention_tap"]
+            attributes["forward"] = self.unwrapped_forward
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        outer, forward = thread.scope, self.forward
+    def run(self, forward: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        outer = thread.scope
         if outer is None and not any(one.collector.is_collecting() for one in self.subscriptions):
             return forward(*args, **kwargs)
         if self._has_fast_path and torch.compiler.is_compiling() and not self.module.training:
@@ -86,17 +93,32 @@ class Tap:
 
 
 def _forward(module: Any, /, *args: Any, **kwargs: Any) -> Any:
-    return module._attention_tap(*args, **kwargs)
+    tap = module._attention_tap
+    return tap.run(tap.forward, *args, **kwargs)
+
+
+def _unwrapped_forward(module: Any, /, *args: Any, **kwargs: Any) -> Any:
+    tap = module._attention_tap
+    return tap.run(tap.unwrapped_forward, *args, **kwargs)
 
 
 @cache
-def _tapped(module_class: Any) -> Callable[..., Any]:
-    """The forward of every tapped module of one class.
+def _tapped(module_class: Any, can_be_unwrapped: bool) -> Callable[..., Any]:
+    """The forward of every tapped module of one class."""
+    function = _copy_for(module_class, _forward)
+    if can_be_unwrapped:
+        # Accelerate takes its wrapper off by binding the end of this chain to the module.
+        vars(function)["__wrapped__"] = _copy_for(module_class, _unwrapped_forward)
+    return function
 
-    torch.compile keeps a few graphs for each function's code. With a copy of the code for each
-    class, like blocks share a graph and unlike ones do not use up each other's allowance.
+
+def _copy_for(module_class: Any, template: Callable[..., Any]) -> Callable[..., Any]:
+    """torch.compile keeps a few graphs for each function's code.
+
+    With a copy of the code for each class, like blocks share a graph and unlike ones do not use up
+    each other's allowance.
     """
-    code = _forward.__code__.replace(co_name=f"{module_class.__name__}_forward")
+    code = template.__code__.replace(co_name=f"{module_class.__name__}_forward")
     function = FunctionType(code, globals(), "forward")
     function.__doc__ = module_class.forward.__doc__
     # Hugging Face reads the signature to decide which columns of a batch to pass.

@@ -1,7 +1,9 @@
 """The one interface through which a model is trained, measured and used."""
 
 import math
-from typing import TYPE_CHECKING, Self
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING, Any, Self
 
 import torch
 from torch import Tensor, nn
@@ -73,10 +75,7 @@ class Network:
 
     def exact_logits(self, pixels: Tensor) -> Tensor:
         """In plain float32, so that saved weights give the same classes on any machine."""
-        with (
-            torch.autocast(self.device.type, enabled=False),
-            torch.backends.cudnn.flags(enabled=True, allow_tf32=False),
-        ):
+        with torch.autocast(self.device.type, enabled=False), _plain_float32(self.device):
             return self._in_parts(pixels, min(self.eval_part, EXACT_PART))
 
     def _in_parts(self, pixels: Tensor, part: int) -> Tensor:
@@ -85,3 +84,29 @@ class Network:
 
     def _part(self, pixels: Tensor, full: int) -> Tensor:
         return self.module(self.normalize(pixels))
+
+
+@contextmanager
+def _plain_float32(device: torch.device) -> Iterator[None]:
+    """`cudnn.flags` would do, but it raises once a program has set any `fp32_precision`."""
+    backends: Any = torch.backends
+    cudnn, mkldnn = backends.cudnn, backends.mkldnn
+    with ExitStack() as restore:
+        if device.type == "cuda":
+            operations = [cudnn.conv, cudnn.rnn, backends.cuda.matmul]
+            restore.callback(setattr, cudnn, "benchmark", cudnn.benchmark)
+            cudnn.benchmark = False
+        else:
+            operations = [mkldnn.conv, mkldnn.rnn, mkldnn.matmul]
+        for operation in operations:
+            if operation.fp32_precision not in ("ieee", "none"):
+                restore.callback(_restore_precision, operation, operation.fp32_precision)
+                operation.fp32_precision = "ieee"
+        yield
+
+
+def _restore_precision(operation: Any, precision: str) -> None:
+    # What was inherited from a wider setting has to follow that setting again.
+    operation.fp32_precision = "none"
+    if operation.fp32_precision != precision:
+        operation.fp32_precision = precision
