@@ -43,8 +43,9 @@ def test_hugging_face_trainer():
     batch, found = {"input_ids": words, "labels": words}, []
     for parts in (1, 2):
         trainer.current_gradient_accumulation_steps = parts
-        for _ in range(parts):
-            torch.manual_seed(0)
-            trainer.training_step(model, dict(batch), torch.tensor(parts * words.numel()))
+        with result["callback"].install(trainer):
+            for _ in range(parts):
+                torch.manual_seed(0)
+                trainer.training_step(model, dict(batch), torch.tensor(parts * words.numel()))
         found.append(gradients(model))
     assert_close(*found)
