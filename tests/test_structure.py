@@ -14,7 +14,7 @@ from tsallis_attention.study.runs import own_code
 SOURCE = Path(__file__).parents[1] / "src"
 # Each may import only those before it.
 LAYERS = [
-    *("library", "huggingface"),
+    *("library", "huggingface", "lightning"),
     *(f"study.{name}" for name in ("common", "models", "train", "params", "data", "predict")),
     *(f"study.{name}" for name in ("runs", "stats", "report", "scaffold", "stages")),
     *("bench", "cli", "training", "__main__"),
