@@ -136,8 +136,9 @@ def test_it_compiles_to_one_graph():
     check_softmax(model, *padded_run(), called=compiled)
 
 
-def test_the_low_logits_of_a_collapsed_head_are_not_a_mask():
-    model, (run, _) = ByHand(lambda q, k, v, seen: added(40 * q, k, v, seen)), padded_run()
+@pytest.mark.parametrize("gain", [40, 1e5])
+def test_the_low_logits_of_a_collapsed_head_are_not_a_mask(gain):
+    model, (run, _) = ByHand(lambda q, k, v, seen: filled(gain * q, k, v, seen)), padded_run()
     with EntropyMonitor().attach(model) as monitor:
         run(model, torch.float32)
     report = monitor.report()

@@ -8,6 +8,7 @@ or have its axes in another order.
 import math
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from tsallis_attention.library.attach.masks import STEP_BOTTOM, visible_through
@@ -16,6 +17,7 @@ from tsallis_attention.library.attach.padding import sequences
 from tsallis_attention.library.attach.scope import Scope, Softmax
 from tsallis_attention.library.ops.problem import HIDDEN
 
+_BEYOND_LOGITS = 20  # times the highest
 PRODUCTS = ["matmul", "__matmul__", "bmm", "baddbmm", "einsum"]
 # These leave each row of weights the distribution that it was, dropout aside.
 CARRIERS = [
@@ -76,10 +78,11 @@ def measure_softmax(scope: Scope, softmax: Softmax, name: str, args: tuple[Any, 
         return False
     if not _has_batch_first(scope, scores):
         return False
+    if scores.numel() == 0:
+        return True
 
     sinks = scores.shape[-1] - keys
-    # With room for the logit that a mask of HIDDEN was put on, in a way that was not followed.
-    visible = ~(scores.detach() <= HIDDEN / 2)
+    visible = ~_far_below(scores.detach())
     for mask, shape in scope.score_masks:
         if shape[-2:] == weights.shape[-2:] and math.prod(shape) == weights.numel():
             seen = visible_through(mask).expand(shape).reshape(*scores.shape[:-1], keys)
@@ -88,6 +91,16 @@ def measure_softmax(scope: Scope, softmax: Softmax, name: str, args: tuple[Any, 
         scores, visible = scores[:, None], visible[:, None]
     measure_scores(scope, scores, visible, sinks)
     return True
+
+
+def _far_below(scores: Tensor) -> Tensor:
+    """The keys behind a mask that was not followed, as one that is subtracted is not.
+
+    Half of `HIDDEN` leaves room for the logit that it was put on. The logits of a collapsed head
+    may fall as low, but they rise about as high too.
+    """
+    level = (-_BEYOND_LOGITS * scores.amax()).clamp(torch.finfo(scores.dtype).min, HIDDEN / 2)
+    return scores <= level
 
 
 def _factors(name: str, args: tuple[Any, ...]) -> tuple[Tensor, Tensor] | None:

@@ -9,7 +9,7 @@ from torch import Tensor
 from tsallis_attention.library.attach.masks import over_visible_keys, plain_mask, visible_through
 from tsallis_attention.library.attach.padding import mask_of_queries, padded_labels, padded_queries
 from tsallis_attention.library.attach.scope import Scope, Subscription
-from tsallis_attention.library.ops.attention import RowEntropy, attend
+from tsallis_attention.library.ops.attention import HIDDEN, RowEntropy, attend
 
 _SMALLEST_HEAD = 16  # that the GPU's kernels multiply without padding it
 
@@ -79,12 +79,16 @@ def measure_scores(scope: Scope, scores: Tensor, visible: Tensor, extra_keys: in
     padded = _padded(scope, query, keys, visible, extra_keys)
     for subscription in scope.collecting():
         collector = subscription.collector
+        q = collector.q_on(scores.device)
         with (
             torch.set_grad_enabled(collector.needs_gradient),
             torch.autocast(scores.device.type, enabled=False),
         ):
             bias = scores.masked_fill(~visible, -math.inf)
-            _, rows = attend(query, key, key, bias, q=collector.q_on(scores.device))
+            # The operator would take a row of very low logits for masked.
+            top = bias.detach().amax(-1, keepdim=True).nan_to_num(neginf=0)
+            bias -= torch.where(top < HIDDEN / 2, top, 0)
+            rows = over_visible_keys(attend(query, key, key, bias, q=q)[1], visible, q)
         _send(scope, subscription, rows, query, padded, is_aside=True)
 
 
