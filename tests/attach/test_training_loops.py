@@ -9,6 +9,8 @@ from types import MethodType
 
 import pytest
 import torch
+from accelerate import Accelerator
+from accelerate.state import AcceleratorState
 from attach.support import (
     DEVICE,
     CheckpointedAttention,
@@ -302,3 +304,23 @@ def test_the_forward_can_be_rebound_as_accelerate_does(model, attached_first):
     if not attached_first:
         penalty.attach(model)
     check_step(model, penalty, tokens())
+
+
+@pytest.mark.parametrize("attached_first", [True, False])
+def test_accelerate_can_take_its_mixed_precision_off(attached_first):
+    model, penalty, x = Net(), new_penalty(), tokens()
+    bare = model(x)
+    if attached_first:
+        penalty.attach(model)
+    AcceleratorState._reset_state(reset_partial_state=True)  # a Trainer may have left its own
+    try:
+        accelerator = Accelerator(cpu=DEVICE.type == "cpu", mixed_precision="bf16")
+        accelerator.prepare(model)
+        if not attached_first:
+            penalty.attach(model)
+        accelerator.unwrap_model(model, keep_fp32_wrapper=False)
+    finally:
+        AcceleratorState._reset_state(reset_partial_state=True)
+    check_step(model, penalty, x)
+    penalty.remove()
+    assert torch.equal(model(x), bare) and "_attention_tap" not in vars(model)
