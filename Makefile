@@ -8,6 +8,8 @@ FOUND := $(shell for each in $(CANDIDATES); do $$each -c '$(PROBE)' 2>/dev/null 
 MADE_BY := $(shell .venv/bin/python -c '$(PROBE)' 2>/dev/null)
 
 export PATH := $(CURDIR)/.venv/bin:$(PATH)
+# The tests import a small part of what they install, so Python compiles only that, as it goes.
+unexport PYTHONDONTWRITEBYTECODE
 # antlr4, which DVC needs, is pure Python and has no wheel.
 INSTALL := .venv/bin/python -m pip install --disable-pip-version-check --constraint constraints.txt \
 	--only-binary :all: --no-binary antlr4-python3-runtime
@@ -43,5 +45,5 @@ lint: .venv/test.ready
 	touch $@
 
 .venv/test.ready: pyproject.toml constraints.txt .venv/pyvenv.cfg
-	$(INSTALL) --editable ".[test]"
+	$(INSTALL) --no-compile --editable ".[test]"
 	touch $@ .venv/run.ready

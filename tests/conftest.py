@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -11,6 +12,8 @@ if not torch.cuda.is_available():
 os.environ["PYTHONPATH"] = str(SOURCE)  # for the Pythons that tests start
 os.environ["TORCHINDUCTOR_VEC_ISA_OK"] = "1"  # or it first compiles a trial for each kind of vector
 torch.set_num_threads(1)  # the test workers already fill the cores
+os.environ["OMP_NUM_THREADS"] = "1"
+gc.set_threshold(200_000)  # each collection walks all of PyTorch's and Transformers' objects
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

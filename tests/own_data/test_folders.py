@@ -243,3 +243,9 @@ def test_masks_are_not_photos(photo, mask):
 @pytest.mark.parametrize("classes", [["mask", "no_mask"], ["hats", "masks"], ["label", "lid"]])
 def test_a_class_may_be_called_mask(classes):
     assert pack(write_photos("a", *classes)).classes == classes
+
+
+def test_a_class_that_sounds_like_masks_stays_beside_one_that_sounds_like_photos():
+    for file in list(write_photos("a", "nissan_gt", "photo").glob("photo/*")):
+        file.rename(file.with_stem(f"other{file.stem}"))
+    assert pack("a").classes == ["nissan_gt", "photo"]

@@ -161,12 +161,13 @@ def test_editing_one_model_reruns_only_its_arms(study):
 
 
 def test_editing_the_statistics_or_the_commands_reruns_no_training(study):
-    study.set({"statistics.alpha": 0.01})
     for module in ("study/stats/significance.py", "cli/__init__.py", "cli/gc.py"):
         study.append(module, "EDITED = True\n")
-    assert stages_run(study.dvc("repro")) == {"statistics", "report"}
-    assert "99% t interval" in study.read("metrics/table2.md")
-    assert "99% interval" in study.read("report/index.html")
+    output = study.dvc("exp", "run", "-S", "statistics.alpha=2e-5")
+    assert stages_run(output) == {"statistics", "report"}
+    assert study.summary()["protocol"]["alpha"] == 2e-5
+    assert "99.998% t interval" in study.read("metrics/table2.md")
+    assert "99.998% interval" in study.read("report/index.html")
     study.append("study/report/templates/page.css", "/* edited */\n")
     assert study.stale_stages() == {"report"}
 
@@ -232,12 +233,6 @@ def test_metrics_diff_shows_a_tiny_p(study):
     assert re.search(r"small\.tsallis\.difference +\S+ +0\.3 ", diff)
     # Holm's correction spans the models, and nothing else does.
     assert set(re.findall(r"large\.\S+", diff)) <= {"large.tsallis.p_holm"}
-
-
-def test_exp_run_sets_a_param(study):
-    output = study.dvc("exp", "run", "-S", "statistics.alpha=2e-5")
-    assert stages_run(output) == {"statistics", "report"}
-    assert study.summary()["protocol"]["alpha"] == 2e-5
 
 
 def test_a_queued_experiment_runs_the_queued_code_and_shares_the_store(study):

@@ -19,15 +19,14 @@ from tsallis_attention.study.stages import fetch
 from tsallis_attention.study.stats.markdown import _as_text
 
 
-@pytest.mark.parametrize("size", [0, 40])
 @pytest.mark.parametrize(
     ("name", "trained"), [("weights.npz", 2), ("record.json", 10), ("../platforms.json", 0)]
 )
-def test_a_truncated_file_is_set_aside_and_made_again(pretend, name, trained, size, capsys):
+def test_a_truncated_file_is_set_aside_and_made_again(pretend, name, trained, capsys):
     pretend.repro()
     before = Path("metrics/summary.json").read_bytes()
-    for file in stored(name):
-        os.truncate(file, size)
+    for index, file in enumerate(stored(name)):
+        os.truncate(file, (40, 0)[index % 2])
     assert pretend.repro() == trained
     assert "is damaged. It is set aside" in capsys.readouterr().err
     assert stored(f"{name}.1.bak") and Path("metrics/summary.json").read_bytes() == before

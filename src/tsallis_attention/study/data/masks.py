@@ -40,7 +40,9 @@ def find_masks(images: Mapping[str, str]) -> set[str]:
         photos = {_bare(stem) for folder in others for stem in stems[folder].values()}
         paired = sum(_bare(stem) in photos for stem in own.values()) > len(own) / 2
         beside_photos = any(map(PHOTO_FOLDER.fullmatch, children[path.parent]))
-        if beside_photos or (paired and all(_is_flat(images[name]) for name in list(own)[:3])):
+        # Any one sign may be chance: a class may be called `photo`, or number its files alike.
+        signs = paired + beside_photos
+        if signs == 2 or (signs and all(_is_flat(images[name]) for name in list(own)[:3])):
             masks.update(own)
     return masks
 
