@@ -129,6 +129,18 @@ def test_keys_that_a_block_cannot_see_are_skipped(device, kind, learned, causal,
     assert rows.log_first_share.isfinite()[counted].equal(shown[..., 0].expand_as(counted)[counted])
 
 
+@pytest.mark.parametrize("kind", ["left", "right", "window"])
+def test_what_a_mask_hides_from_a_whole_tile_is_never_read(device, kind):
+    place = torch.arange(400, device=device)
+    window = ((place[:100, None] + 150 - place).abs() < 9).expand(1, 1, -1, -1)
+    mask = {"left": place >= 270, "right": place < 130, "window": window}[kind]
+    query, key, value = inputs(device, 100, 400, heads=1, key_heads=1)
+    check([query, key, value], mask, q=0.5)
+    far = place < 100 if kind == "left" else place >= 390
+    output, _ = attend(query, key, value.masked_fill(far[:, None], math.nan), mask)
+    assert output.isfinite().all() and torch.autograd.grad(output.sum(), query)[0].isfinite().all()
+
+
 @pytest.mark.parametrize("causal", [False, True])
 def test_the_largest_logit_and_the_first_keys_share(device, causal):
     query, key, value = inputs(device, heads=1, key_heads=1)

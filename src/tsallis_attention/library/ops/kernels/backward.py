@@ -3,6 +3,7 @@
 import triton
 import triton.language as tl
 
+from tsallis_attention.library.ops.kernels.spans import narrow
 from tsallis_attention.library.ops.kernels.tiles import (
     LOG2E,
     NEAR_ONE,
@@ -71,6 +72,7 @@ def backward_kernel(
     mask: Value, mask_strides: Value,
     q_pointer: Value, rate_pointer: Value, words: Value,
     scale: Value, heads: Value, group: Value, queries: Value, keys: Value,
+    spans: Value, spans_strides: Value,
     d_output: Value, d_output_strides: Value,
     d_query: Value, d_query_strides: Value,
     d_key: Value, d_key_strides: Value,
@@ -99,8 +101,10 @@ def backward_kernel(
     key_tile = load_tokens(key, key_strides, first, keys, KEYS, SIZE)
     value_tile = load_tokens(value, value_strides, first, keys, KEYS, VALUE_SIZE)
     coefficients += matrix * tl.cdiv(queries, ROWS) * (3 * ROWS)
+    begin, end = first // ROWS * ROWS if CAUSAL else 0, queries
     if mask is not None:
         mask = head_start(mask, mask_strides, batch, head)
+        begin, end = narrow(begin, end, spans, spans_strides, batch, head, block, ROWS)
     if d_mask is not None:
         d_mask = head_start(d_mask, d_mask_strides, batch, head)
     if words is not None:
@@ -113,7 +117,7 @@ def backward_kernel(
         if (tl.abs(q - 1) < NEAR_ONE) == (NEAR == 1):
             d_keys = tl.zeros([KEYS, padded(SIZE)], tl.float32)
             d_values = tl.zeros([KEYS, padded(VALUE_SIZE)], tl.float32)
-            for start in tl.range(first // ROWS * ROWS if CAUSAL else 0, queries, ROWS):
+            for start in tl.range(begin, end, ROWS):
                 start = tl.multiple_of(start, ROWS)
                 rows = start + tl.arange(0, ROWS)
                 query_tile = load_tokens(query, query_strides, start, queries, ROWS, SIZE)

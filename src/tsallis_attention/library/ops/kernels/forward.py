@@ -3,6 +3,7 @@
 import triton
 import triton.language as tl
 
+from tsallis_attention.library.ops.kernels.spans import narrow
 from tsallis_attention.library.ops.kernels.tiles import (
     LN2,
     LOG2E,
@@ -42,6 +43,7 @@ def forward_kernel(
     mask: Value, mask_strides: Value,
     q_pointer: Value, rate_pointer: Value, words: Value,
     scale: Value, heads: Value, group: Value, queries: Value, keys: Value,
+    spans: Value, spans_strides: Value,
     output: Value, output_strides: Value,
     entropy_pointer: Value, statistics: Value,
     CAUSAL: tl.constexpr, HIDING_LEVEL: tl.constexpr,
@@ -68,6 +70,10 @@ def forward_kernel(
     # Keys before `whole` fill their tiles and precede every row, so they need no checks.
     end = tl.minimum(keys, first + ROWS) if CAUSAL else keys
     whole = (tl.minimum(keys, first) if CAUSAL else keys) // KEYS * KEYS
+    begin = 0
+    if mask is not None:
+        begin, end = narrow(begin, end, spans, spans_strides, batch, head, first // ROWS, KEYS)
+        whole = tl.maximum(begin, tl.minimum(whole, end // KEYS * KEYS))
 
     # q is read at run time, so the kernel holds both forms of the sum, and runs one.
     for NEAR in tl.static_range(2):
@@ -78,7 +84,7 @@ def forward_kernel(
             visible = tl.zeros([ROWS], tl.float32)
             mixed = tl.zeros([ROWS, padded(VALUE_SIZE)], tl.float32)
             for EDGE in tl.static_range(2):
-                for start in tl.range(whole if EDGE else 0, end if EDGE else whole, KEYS):
+                for start in tl.range(whole if EDGE else begin, end if EDGE else whole, KEYS):
                     columns = start + tl.arange(0, KEYS)
                     key_tile = load_tokens(key, key_strides, start, keys, KEYS, SIZE)
                     scores = product(query_tile, tl.trans(key_tile))

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from tsallis_attention.library.ops.kernels.backward import backward_kernel, rows_kernel
 from tsallis_attention.library.ops.kernels.forward import forward_kernel
+from tsallis_attention.library.ops.kernels.spans import spans_kernel
 from tsallis_attention.library.ops.problem import (
     STATISTICS,
     Forward,
@@ -21,6 +22,7 @@ class Tiling(NamedTuple):
     KEYS: int
     num_warps: int
     num_stages: int
+    enable_fp_fusion: bool = True  # from Triton 3.10 on, the default is off
 
 
 # By the largest head size: the forward's tiling, then the backward's. Each fits in the 99 KiB of
@@ -50,6 +52,7 @@ def forward(problem: Problem) -> Forward:
     with torch.cuda.device_of(problem.query):
         forward_kernel[_grid(problem, problem.query, tiling.ROWS)](
             *_inputs(problem),
+            *_spans(problem, tiling.ROWS, by_keys=False),
             *_strided(result.output),
             result.entropy,
             result.statistics,
@@ -80,6 +83,7 @@ def backward(
         )
         backward_kernel[_grid(problem, key, tiling.KEYS)](
             *_inputs(problem),
+            *_spans(problem, tiling.KEYS, by_keys=True),
             *_strided(d_output, d_query, d_key, d_value),
             *_broadcasting(d_mask),
             coefficients,
@@ -103,6 +107,23 @@ def _inputs(problem: Problem) -> tuple[Any, ...]:
         *(problem.q, problem.dropout_rate, problem.dropout_words),
         *(problem.scale, heads, heads // key_heads, queries, keys),
     )
+
+
+def _spans(problem: Problem, step: int, by_keys: bool) -> tuple[Any, Any]:
+    """For each `step` queries, the range of keys that the mask shows; or the other way round."""
+    if problem.mask is None:
+        return None, None
+    mask, others = (problem.mask.mT, problem.query) if by_keys else (problem.mask, problem.key)
+    batch, heads, rows, columns = mask.shape
+    spans = mask.new_empty((batch, heads, -(-rows // step), 2), dtype=torch.int32)
+    spans_kernel[(spans.numel() // 2,)](
+        *_broadcasting(mask),
+        spans,
+        *(heads, rows, columns, others.shape[2] // columns),
+        _constants(problem)[1],
+        step,
+    )
+    return _broadcasting(spans)
 
 
 def _constants(problem: Problem) -> tuple[Any, ...]:
