@@ -73,7 +73,6 @@ def test_the_command_prints_its_tables(capsys, monkeypatch):
         main(options.split())
     rows = [line for line in capsys.readouterr().out.splitlines() if line.startswith("| ")]
     assert len(rows) == 5 and rows[1].startswith("| 3 x 4 x 9 x 32 |")
-    assert "| with compile_steps, ms |" in rows[0]
     assert rows[4].startswith("| small, pool | 16 | 32 | no |")
 
 

@@ -36,7 +36,7 @@ def both_passes(dtype, size, everything=False, q=1.5):
     if everything:
         words = torch.zeros(120, dtype=torch.int32)
         extras = [torch.zeros(1, 1, 40, 40), torch.tensor(q), torch.tensor(q / 10), words, True]
-    problem = Problem(x, x, x, *extras, 0.2, False)
+    problem = Problem(x, x, x, *extras, 0.2)
     saved = host.forward(problem)
     host.backward(problem, saved, saved.output, saved.entropy, everything)
 

@@ -13,21 +13,22 @@ from reference import reference_attention, relative_error
 from tsallis_attention import attention_with_entropy
 from tsallis_attention.library.ops import blockwise, custom_op
 from tsallis_attention.library.ops.attention import attend
+from tsallis_attention.library.ops.cpu import host as cpu
 from tsallis_attention.library.ops.dropout import draw_words, kept
 
 CUDA = torch.cuda.is_available()
 TOLERANCE = {torch.float32: 5e-4, torch.float16: 4e-3, torch.bfloat16: 3e-2}
 
 
-@pytest.fixture(params=["blockwise", "triton"])
+@pytest.fixture(params=["blockwise", "cpu", "triton"])
 def device(request, monkeypatch):
     """Where to put inputs for this implementation. It fails a test that ran another one."""
-    module = blockwise
+    module = cpu if request.param == "cpu" else blockwise
     if request.param == "triton":
         request.getfixturevalue("quick_interpreter")
         module = import_module("tsallis_attention.library.ops.kernels.host")
-        if not CUDA:
-            monkeypatch.setattr(custom_op, "implementation", lambda problem: module)
+    if request.param == "blockwise" or (request.param == "triton" and not CUDA):
+        monkeypatch.setattr(custom_op, "implementation", lambda problem: module)
     monkeypatch.setattr(blockwise, "SCORES_PER_THREAD", 3000)  # many blocks from small inputs
     monkeypatch.setattr(blockwise, "MIN_ROWS", 24)
     calls, forward = [], module.forward
@@ -109,26 +110,24 @@ def test_a_learned_bias_with_hidden_keys(device, shape, hidden):
     check(inputs(device, batch=2), bias.requires_grad_(), q=0.5)
 
 
-@pytest.mark.parametrize("device", ["blockwise"], indirect=True)
+@pytest.mark.parametrize("device", ["cpu"], indirect=True)
 @pytest.mark.parametrize("causal", [False, True])
-@pytest.mark.parametrize("learned", [False, True])
+@pytest.mark.parametrize("additive", [False, True])
 @pytest.mark.parametrize("kind", ["window", "padded"])
-def test_keys_that_a_block_cannot_see_are_skipped(device, kind, learned, causal, monkeypatch):
-    place, tensors = torch.arange(70), inputs(device, batch=4)
-    starts, stops = torch.tensor([[0, 30, 0, 69], [20, 70, 0, 70]])[..., None, None, None]
+def test_masks_that_hide_whole_tiles(device, kind, additive, causal):
+    place, tensors = torch.arange(170), inputs(device, 170, 170, batch=4)
+    starts, stops = torch.tensor([[0, 60, 0, 169], [100, 170, 0, 170]])[..., None, None, None]
     shown = (place >= starts) & (place < stops)
-    shown = (place[:, None] - place).abs() < 9 if kind == "window" else shown
-    bias = torch.randn(shown.shape).masked_fill(~shown, -math.inf).requires_grad_()
-    mask, sizes, weigh = bias if learned else shown, [], blockwise.weigh
+    shown = (place[:, None] - place).abs() < 60 if kind == "window" else shown
+    mask = torch.where(shown, 0.0, -math.inf) if additive else shown
     check(tensors, mask, causal, q=0.5, dropout=0.2)
 
-    monkeypatch.setattr(blockwise, "weigh", lambda x, *r: sizes.append(x.numel()) or weigh(x, *r))
     _, rows = attend(*tensors, mask, is_causal=causal)
-    assert sum(sizes) < 0.55 * rows.entropy.numel() * 70
     counted = rows.visible_keys > 0
     assert rows.log_first_share.isfinite()[counted].equal(shown[..., 0].expand_as(counted)[counted])
 
 
+@pytest.mark.parametrize("device", ["cpu", "triton"], indirect=True)
 @pytest.mark.parametrize("kind", ["left", "right", "window"])
 def test_what_a_mask_hides_from_a_whole_tile_is_never_read(device, kind):
     place = torch.arange(400, device=device)
@@ -273,12 +272,6 @@ def test_gradcheck(q):
 def test_random_problems(q, queries, keys, size, causal):
     torch.manual_seed(queries)
     check(inputs("cpu", queries, keys, size), causal=causal, q=q)
-
-
-def test_bfloat16_products_on_a_cpu_that_has_them(monkeypatch):
-    monkeypatch.setattr(blockwise, "cpu_has_bf16", lambda: True)
-    torch.manual_seed(0)
-    check(inputs("cpu", dtype=torch.bfloat16), causal=True, dropout=0.2)
 
 
 @pytest.mark.parametrize("shape", [{"batch": 0}, {"queries": 0}, {"keys": 0}], ids=str)

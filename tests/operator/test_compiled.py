@@ -8,9 +8,8 @@ import pytest
 import torch
 from reference import reference_attention, relative_error
 from torch._dynamo.testing import CompileCounterWithBackend
-from torch._dynamo.utils import counters
 
-from tsallis_attention import attend, attention_with_entropy
+from tsallis_attention import attention_with_entropy
 from tsallis_attention.library.ops.custom_op import fused_attention
 from tsallis_attention.library.ops.dropout import draw_words
 
@@ -50,25 +49,6 @@ def test_new_settings_do_not_recompile(x, as_tensor, graphs):
             relative_error(*(torch.autograd.grad(y.sum(), x)[0] for y in (ours, expected))) < 5e-4
         )
     assert counter.frame_count == graphs
-
-
-@pytest.mark.parametrize(
-    ("q", "dtype", "dropout"),
-    [(1, torch.bfloat16, 0), (0.934, torch.bfloat16, 0), (1.01, torch.float32, 0.2)],
-)
-def test_compiled_steps_give_what_the_eager_ones_do(q, dtype, dropout):
-    def results(compile_steps):
-        torch.manual_seed(0)
-        x = torch.randn(3, 2, 2, 33, 16).to(dtype).requires_grad_()
-        output, rows = attend(*x, dropout_p=dropout, q=q, compile_steps=compile_steps)
-        losses = output.square().sum(), rows.entropy.square().sum()
-        return output, *rows, *(torch.autograd.grad(y, x, retain_graph=True)[0] for y in losses)
-
-    eager = results(False)
-    graphs = counters["stats"]["unique_graphs"]
-    for ours, expected in zip(results(True), eager, strict=True):
-        assert relative_error(ours, expected) < max(1e-4, torch.finfo(dtype).eps / 4)
-    assert counters["stats"]["unique_graphs"] == graphs + 2
 
 
 def test_it_runs_with_no_compiler_on_the_path():

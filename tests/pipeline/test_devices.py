@@ -73,7 +73,7 @@ def test_on_another_accelerator_a_product_starts_from_zeros():
 
     x = torch.empty(1, 2, 8, 4, device="meta")
     with Watch():
-        blockwise.forward(Problem(x, x, x, None, torch.tensor(1.5), None, None, False, 1.0, False))
+        blockwise.forward(Problem(x, x, x, None, torch.tensor(1.5), None, None, False, 1.0))
     assert calls == ["zero_", "baddbmm_"]
 
 

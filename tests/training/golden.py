@@ -44,12 +44,8 @@ CASES = {
 
 
 def curves(name, data):
-    with (
-        # The path of a CPU that has bfloat16, which any other emulates.
-        patch("tsallis_attention.library.ops.blockwise.cpu_has_bf16", lambda: True),
-        # Evaluating a batch at a time lets it share compiled code with training.
-        patch("tsallis_attention.study.models.network.CPU_PIXELS", 16 * data.image_size**2),
-    ):
+    # Evaluating a batch at a time lets it share compiled code with training.
+    with patch("tsallis_attention.study.models.network.CPU_PIXELS", 16 * data.image_size**2):
         epochs = train(CASES[name], data).record.epochs
     rows = (np.hstack([getattr(epoch, measure) for measure in MEASURES]) for epoch in epochs)
     return [row.round(6).tolist() for row in rows]

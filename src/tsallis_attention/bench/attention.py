@@ -18,7 +18,7 @@ from tsallis_attention.bench.measure import (
     time_side_by_side,
 )
 from tsallis_attention.bench.plain import plain_attention
-from tsallis_attention.library.ops.attention import attend, attention_with_entropy
+from tsallis_attention.library.ops.attention import attention_with_entropy
 
 Q = 1.466
 HEADS = 4
@@ -47,8 +47,6 @@ def speed_rows(
                 "plain": torch.compile(partial(plain_attention, q=Q), dynamic=False),
                 "sdpa": _no_entropy,
             }
-            if device.type == "cpu":
-                functions["compile_steps"] = _with_compiled_steps
             backends = _backends_that_serve(shape, device, dtype)
             functions |= {name: sdpa_kernel(BACKENDS[name])(_no_entropy) for name in backends}
             steps = {name: _step(call, shape, device, dtype) for name, call in functions.items()}
@@ -59,12 +57,10 @@ def speed_rows(
                 f"{name}, ms": milliseconds(timings[name].seconds) if name in backends else ""
                 for name in BACKENDS
             }
-            stepped = timings.get("compile_steps")
             operations = 7 * 2 * batch * HEADS * tokens**2 * size  # seven matrix products
             yield {
                 "batch x heads x tokens x size": " x ".join(map(str, shape)),
                 "ours, ms": milliseconds(ours.seconds),
-                **({"with compile_steps, ms": milliseconds(stepped.seconds)} if stepped else {}),
                 "plain compiled, ms": milliseconds(plain.seconds),
                 **(by_backend if device.type == "cuda" else {}),
                 "fastest SDPA, ms": milliseconds(sdpa.seconds),
@@ -125,11 +121,6 @@ def _backends_that_serve(
     problem = cuda.SDPAParams(x, x, x, None, 0.0, False, False)
     serves = {"flash": cuda.can_use_flash_attention, "cuDNN": cuda.can_use_cudnn_attention}
     return [name for name in BACKENDS if serves[name](problem)]
-
-
-def _with_compiled_steps(query: Tensor, key: Tensor, value: Tensor) -> tuple[Tensor, Tensor]:
-    output, rows = attend(query, key, value, q=Q, compile_steps=True)
-    return output, rows.entropy
 
 
 def _no_entropy(query: Tensor, key: Tensor, value: Tensor, **mask: Any) -> tuple[Tensor]:

@@ -80,12 +80,8 @@ def attend(
     scale: float | None = None,
     enable_gqa: bool = False,
     q: float | Tensor = 1.5,
-    compile_steps: bool = False,
 ) -> tuple[Tensor, RowEntropy]:
-    """`attention_with_entropy`, with all that `RowEntropy` says of each row.
-
-    `compile_steps` speeds up the form that CPUs use, at the price of a compilation for each shape.
-    """
+    """`attention_with_entropy`, with all that `RowEntropy` says of each row."""
     device = query.device
     if torch.is_autocast_enabled(device.type) and query.dtype != torch.float64:
         dtype = torch.get_autocast_dtype(device.type)
@@ -121,7 +117,7 @@ def attend(
             words = draw_words(key.shape[2] + math.prod(rows_shape), device=device)
         q = _scalar(q, dtype, device)
         output, entropy, statistics = fused_attention(
-            query, key, value, attn_mask, q, rate, words, is_causal, scale, compile_steps
+            query, key, value, attn_mask, q, rate, words, is_causal, scale
         )
     rows = RowEntropy(entropy, statistics[0], statistics[1], statistics[4], statistics[5])
     if len(leading) == 2:

@@ -12,9 +12,12 @@ from tsallis_attention.library.ops import blockwise
 from tsallis_attention.library.ops.problem import STATISTICS, Forward, Problem
 
 _HAS_TRITON = find_spec("triton") is not None
+_HAS_LLVMLITE = (
+    find_spec("llvmlite") is not None
+)  # a trainer on another machine may have only torch
 _PROBLEM = (
     "Tensor query, Tensor key, Tensor value, Tensor? mask, Tensor q, "
-    "Tensor? dropout_rate, Tensor? dropout_words, bool causal, float scale, bool compile_steps"
+    "Tensor? dropout_rate, Tensor? dropout_words, bool causal, float scale"
 )
 
 
@@ -33,9 +36,11 @@ def has_kernels(device: torch.device, dtype: torch.dtype, head_size: int) -> boo
 
 
 def implementation(problem: Problem) -> ModuleType:
-    """The Triton kernels where they apply, else the blockwise form."""
+    """The kernels for a GPU or a CPU where they apply, else the blockwise form."""
     if has_kernels(problem.query.device, problem.query.dtype, problem.head_size):
         return import_module("tsallis_attention.library.ops.kernels.host")
+    if problem.query.is_cpu and _HAS_LLVMLITE and problem.query.dtype != torch.float64:
+        return import_module("tsallis_attention.library.ops.cpu.host")
     return blockwise
 
 
@@ -80,7 +85,7 @@ def _(
 
 
 def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, ...]) -> None:
-    tensors, ctx.options = inputs[:-3], inputs[-3:]
+    tensors, ctx.options = inputs[:-2], inputs[-2:]
     ctx.save_for_backward(*output, *tensors)
     ctx.mark_non_differentiable(output[2])
     ctx.set_materialize_grads(False)
@@ -101,7 +106,7 @@ def _differentiate(
     key_heads = tensors[1].shape[1]
     if key_heads != d_key.shape[1]:
         d_key, d_value = (x.unflatten(1, (key_heads, -1)).sum(2) for x in (d_key, d_value))
-    return d_query, d_key, d_value, d_mask[0] if d_mask else None, *[None] * 6
+    return d_query, d_key, d_value, d_mask[0] if d_mask else None, *[None] * 5
 
 
 fused_attention.register_autograd(_differentiate, setup_context=_save)

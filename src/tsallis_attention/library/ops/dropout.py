@@ -1,7 +1,7 @@
 """Dropout masks hashed from one random word a row and one a column.
 
 A mask is then cheap to make, costs no memory to keep for the backward pass, and is the same
-in eager code, in compiled code and in the Triton kernels.
+in eager code, in compiled code and in the kernels.
 """
 
 import torch
@@ -20,7 +20,11 @@ def kept(row_words: Tensor, column_words: Tensor, rate: Tensor) -> Tensor:
     """True with probability 1 - rate, in the shape `[*rows, columns]`."""
     mixed = (row_words.unsqueeze(-1) ^ column_words) * MIX_FIRST
     mixed = (mixed ^ ((mixed >> 16) & 0xFFFF)) * MIX_SECOND
-    return mixed >= ((rate.float() - 0.5) * 2.0**32).clamp_max(2.0**31 - 128).int()
+    return mixed >= least_kept(rate)
+
+
+def least_kept(rate: Tensor) -> Tensor:
+    return ((rate.float() - 0.5) * 2.0**32).clamp_max(2.0**31 - 128).int()
 
 
 def survivor_scale(rate: Tensor) -> Tensor:

@@ -19,7 +19,6 @@ class Problem(NamedTuple):
     dropout_words: Tensor | None  # one a key, then one a row
     causal: bool
     scale: float  # positive
-    compile_steps: bool  # whether the blockwise form compiles its elementwise steps
 
     @property
     def head_size(self) -> int:

@@ -12,7 +12,7 @@ from torch.utils.checkpoint import checkpoint
 from tsallis_attention.library.ops.attention import RowEntropy, attend
 from tsallis_attention.library.ops.custom_op import has_kernels
 from tsallis_attention.library.ops.dropout import draw_words, kept, survivor_scale
-from tsallis_attention.library.torch_private import compiled
+from tsallis_attention.library.torch_private import compiled, is_exporting
 from tsallis_attention.study.models.architecture import (
     MLP_RATIO,
     NORM_GROUPS,
@@ -104,16 +104,12 @@ class Block(nn.Module):
         packed = self.qkv(x if self.post_norm else self.norm1(x)).unflatten(-1, (3, self.heads, -1))
         query, key, value = (part.transpose(1, 2) for part in packed.unbind(2))
         query, key = self.query_norm(query), self.key_norm(key)
-        # A CPU's bfloat16 products are so fast that eager steps between them would take most of
-        # the time. Our operator then beats SDPA, even where its entropy is not wanted.
-        compile_steps = (
-            torch.compiler.is_compiling() and value.is_cpu and value.dtype == torch.bfloat16
-        )
         dropping = self.drops_attention and token_words is not None
-        ours = partial(attend, dropout_p=dropout if dropping else 0.0, compile_steps=compile_steps)
+        ours = partial(attend, dropout_p=dropout if dropping else 0.0)
         if q is not None:
             mixed, rows = ours(query, key, value, q=q)
-        elif dropping or (compile_steps and not self.cls_only):
+        # On a CPU our operator beats SDPA, even where its entropy is not wanted.
+        elif dropping or (value.is_cpu and not self.cls_only and not is_exporting()):
             mixed, rows = ours(query, key, value, q=1)[0], None
         else:
             mixed, rows = F.scaled_dot_product_attention(query[:, :, wanted], key, value), None

@@ -48,6 +48,7 @@ def executes(settings: RunSettings, file: str) -> bool:
     factory = users or getattr(model, "source", None) == "factory"
     needs = {
         "library/attach/": not hybrid or users,
+        "library/ops/cpu/": settings.numerics.device == "cpu",
         "library/ops/kernels/": settings.numerics.device == "cuda",
         "library/penalty.py": bool(on) or factory,
         "library/reduction.py": bool(on) or factory,

@@ -9,7 +9,6 @@ from typing import Literal
 
 import torch
 
-from tsallis_attention.library.ops.blockwise import cpu_has_bf16
 from tsallis_attention.study.train.settings import DeviceKind, Numerics, Precision
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
@@ -36,6 +35,11 @@ def resolve_numerics(
     # torch.compile is still a prototype on Apple's GPUs.
     compile = compile and device != "mps"
     return Numerics(device=device, precision=precision, compile=compile, threads=threads)
+
+
+def cpu_has_bf16() -> bool:
+    """Whether the CPU multiplies bfloat16 matrices in hardware."""
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 
 def check_device(device: DeviceKind) -> None:

@@ -1,0 +1,1 @@
+"""The fused operator as kernels for a CPU's vector units, which llvmlite compiles at run time."""
