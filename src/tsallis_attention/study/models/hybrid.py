@@ -87,7 +87,7 @@ class Block(nn.Module):
         q: Tensor | None,  # None skips the entropy
         dropout: Tensor,
         token_words: Tensor | None,  # [batch, tokens]; None skips dropout
-        unit_words: Tensor | None,  # [sum(dropped_widths)]
+        unit_words: Tensor | None,  # [sum(dropped_widths)], viewed as float32
     ) -> tuple[Tensor, RowEntropy | None]:
         wanted = slice(1 if self.cls_only else None)
 
@@ -121,7 +121,8 @@ class Block(nn.Module):
 
 
 def _dropout(y: Tensor, token_words: Tensor, unit_words: Tensor, rate: Tensor) -> Tensor:
-    return torch.where(kept(token_words, unit_words, rate), y * survivor_scale(rate), 0)
+    keep = kept(token_words, unit_words.view(torch.int32), rate)
+    return torch.where(keep, y * survivor_scale(rate), 0)
 
 
 class Hybrid(nn.Module):
@@ -158,7 +159,8 @@ class Hybrid(nn.Module):
             token_words = unit_words = None
             if self.training:
                 token_words = draw_words(*x.shape[:2], device=x.device)
-                unit_words = draw_words(self.dropped_units, device=x.device)
+                # Compiled for AVX2, a load of integers stalls, and takes four times the rest.
+                unit_words = draw_words(self.dropped_units, device=x.device).view(torch.float32)
             run = partial(compiled(Block.forward), block) if self.compiled else block
             x, rows = run(x, q, self.dropout, token_words, unit_words)
             if rows is not None:
