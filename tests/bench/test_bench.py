@@ -6,7 +6,7 @@ from reference import reference_attention, relative_error
 from torch.utils.flop_counter import FlopCounterMode
 from training.tiny import SETTINGS
 
-from tsallis_attention.bench import attention, finetuning, measure, training
+from tsallis_attention.bench import attention, finetuning, measure, study, training
 from tsallis_attention.bench.__main__ import main
 from tsallis_attention.bench.plain import plain_attention
 from tsallis_attention.bench.training import measure_cost
@@ -87,6 +87,14 @@ def test_fine_tuning_is_timed_with_and_without_frozen_layers(monkeypatch):
     monkeypatch.setattr(finetuning, "CASES", [(32, 2, 1), (32, 2, None)])
     rows = list(finetuning.finetuning_rows(SETTINGS.numerics, 1))
     assert [row["tuned blocks"] for row in rows] == [1, "all"] and float(rows[0]["speed-up"]) > 0
+
+
+def test_whole_runs_are_timed_on_real_workers():
+    rows = list(
+        study.study_rows(training.Case("small", "stride", 8, 2, True, SETTINGS.numerics), [1, 2])
+    )
+    assert [row["runs at once"] for row in rows] == [2, 1]
+    assert all(int(row["images/s"].replace(",", "")) > 0 for row in rows)
 
 
 def test_a_cost_includes_the_weights_and_the_optimiser():

@@ -1,6 +1,7 @@
 """The fused operator against a float64 materialised reference, through each implementation."""
 
 import math
+from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
 
 import pytest
@@ -272,6 +273,53 @@ def test_gradcheck(q):
 def test_random_problems(q, queries, keys, size, causal):
     torch.manual_seed(queries)
     check(inputs("cpu", queries, keys, size), causal=causal, q=q)
+
+
+@pytest.mark.parametrize("device", ["cpu"], indirect=True)
+@pytest.mark.parametrize(("lanes", "threads"), [(8, 5), (16, 1), (16, 2)])
+def test_any_vector_width_and_number_of_threads_stay_in_their_scratch(
+    device, lanes, threads, monkeypatch, request
+):
+    size, launch = cpu.scratch_size, cpu.launch
+
+    def launch_and_check(*arguments):
+        launch(*arguments)
+        assert arguments[-7].shape[0] == threads and not arguments[-7][:, -999:].any()
+
+    monkeypatch.setattr(cpu, "LANES", lanes)
+    monkeypatch.setattr(cpu, "scratch_size", lambda *problem: size(*problem) + 999)
+    monkeypatch.setattr(cpu, "launch", launch_and_check)
+    request.addfinalizer(lambda: torch.set_num_threads(1))
+    torch.set_num_threads(threads)
+    tensors = inputs(device, 401, 403, size=33, value_size=7, key_heads=1)
+    check(tensors, torch.arange(403) > 60, causal=True, dropout=0.1)
+
+
+def test_a_cpus_kernels_give_the_same_bits_from_any_thread():
+    tensors = inputs("cpu", 200, 200, batch=3)
+
+    def gradient(_):
+        return torch.autograd.grad(
+            sum(map(torch.sum, attention_with_entropy(*tensors))), tensors[1]
+        )[0]
+
+    with ThreadPoolExecutor(3) as threads:
+        first, *others = threads.map(gradient, range(6))
+    assert all(first.equal(other) for other in others)
+
+
+@pytest.mark.parametrize("shape", [{"size": 1}, {"size": 300}], ids=str)
+def test_the_narrowest_and_very_wide_heads_on_a_cpu(shape):
+    torch.manual_seed(0)
+    check(inputs("cpu", **shape))
+
+
+def test_values_of_no_width():
+    query, key, value = inputs("cpu")
+    output, entropy = attention_with_entropy(query, key, value[..., :0])
+    assert (
+        not output.numel() and relative_error(entropy, attend(query, key, value)[1].entropy) < 1e-5
+    )
 
 
 @pytest.mark.parametrize("shape", [{"batch": 0}, {"queries": 0}, {"keys": 0}], ids=str)

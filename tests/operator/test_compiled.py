@@ -27,7 +27,7 @@ def test_the_custom_op_keeps_its_declarations(x):
     key = torch.randn(2, 1, 20, 16, device=DEVICE, requires_grad=True)
     bias = torch.randn(1, 2, 20, 20, device=DEVICE, requires_grad=True)
     q, rate = torch.tensor(1.5, device=DEVICE), torch.tensor(0.1, device=DEVICE)
-    problem = x, key, key, bias, q, rate, draw_words(100, device=DEVICE), True, 0.25, False
+    problem = x, key, key, bias, q, rate, draw_words(100, device=DEVICE), True, 0.25
     assert set(torch.library.opcheck(fused_attention, problem).values()) == {"SUCCESS"}
 
 
@@ -51,8 +51,10 @@ def test_new_settings_do_not_recompile(x, as_tensor, graphs):
     assert counter.frame_count == graphs
 
 
-def test_it_runs_with_no_compiler_on_the_path():
+@pytest.mark.parametrize("first", ["", "import sys; sys.modules['llvmlite'] = None"])
+def test_it_runs_with_no_compiler_on_the_path_and_with_pytorch_alone(first):
     program = (
+        f"{first}\n"
         "import torch, tsallis_attention as t\n"
         "x = torch.randn(2, 2, 300, 8, requires_grad=True)\n"
         "t.attention_with_entropy(x, x, x)[1].sum().backward()\n"

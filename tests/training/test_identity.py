@@ -62,7 +62,7 @@ def package(tmp_path, monkeypatch):
     ("file", "retrained"),
     [
         ("study/train/learner.py", set(RUNS)),
-        ("library/ops/blockwise.py", set(RUNS)),
+        ("library/ops/cpu/passes.py", set(RUNS)),
         ("study/train/a_new_file.py", set(RUNS)),
         ("study/models/hybrid.py", {"plain", "penalty", "factory"}),
         ("library/penalty.py", {"penalty", "factory"}),

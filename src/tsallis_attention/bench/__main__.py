@@ -1,12 +1,14 @@
 """Measure speed and memory on this machine, side by side with plain PyTorch."""
 
 import argparse
+from collections.abc import Iterator
+from dataclasses import replace
 from importlib.util import find_spec
 from itertools import product
 
 import torch
 
-from tsallis_attention.bench import attached, attention, training
+from tsallis_attention.bench import attached, attention, study, training
 from tsallis_attention.bench.measure import peak_flops, print_table
 from tsallis_attention.study.models.architecture import PAPER_MODELS
 from tsallis_attention.study.train.numerics import (
@@ -16,7 +18,7 @@ from tsallis_attention.study.train.numerics import (
     resolve_numerics,
 )
 
-TABLES = ("operator", "masked", "training", "memory", "attached", "finetuning")
+TABLES = ("operator", "masked", "training", "study", "memory", "attached", "finetuning")
 
 
 def positive(text: str) -> int:
@@ -37,10 +39,28 @@ def _parser() -> argparse.ArgumentParser:
     add("--repeats", type=positive, default=5, help="turns that each candidate takes")
     add("--tokens", nargs="+", type=positive, default=[200, 401, 1024, 4096], help="operator")
     add("--head-sizes", nargs="+", type=positive, default=[32], help="operator")
-    add("--models", nargs="+", choices=PAPER_MODELS, default=["small"], help="training, memory")
-    add("--stems", nargs="+", choices=["pool", "stride"], default=["pool"], help="training, memory")
-    add("--sizes", nargs="+", type=positive, default=[160], help="training, memory: pixels a side")
-    add("--batches", nargs="+", type=positive, default=[32], help="training, memory")
+    add(
+        "--models",
+        nargs="+",
+        choices=PAPER_MODELS,
+        default=["small"],
+        help="training, study, memory",
+    )
+    add(
+        "--stems",
+        nargs="+",
+        choices=["pool", "stride"],
+        default=["pool"],
+        help="training, study, memory",
+    )
+    add(
+        "--sizes",
+        nargs="+",
+        type=positive,
+        default=[160],
+        help="training, study, memory: pixels a side",
+    )
+    add("--batches", nargs="+", type=positive, default=[32], help="training, study, memory")
     add("--penalty", nargs="+", choices=["yes", "no"], default=["yes", "no"], help="training")
     return parser
 
@@ -64,7 +84,7 @@ def main(argv: list[str] | None = None) -> None:
 
     shapes = list(product(options.models, options.stems, options.sizes, options.batches))
     if "operator" in options.tables:
-        rows = attention.speed_rows(
+        rows: Iterator[dict[str, object]] = attention.speed_rows(
             device, dtype, options.tokens, options.head_sizes, options.repeats
         )
         print_table("Operator, forward and backward", rows)
@@ -75,6 +95,11 @@ def main(argv: list[str] | None = None) -> None:
             training.Case(*s, arm == "yes", numerics) for arm in options.penalty for s in shapes
         ]
         print_table("Training step", (training.speed_row(c, peak, options.repeats) for c in cases))
+    if "study" in options.tables:
+        counts = range(1, 5) if device.type == "cuda" else [numerics.threads]
+        cases = [training.Case(*shape, True, replace(numerics, threads=1)) for shape in shapes]
+        rows = (row for case in cases for row in study.study_rows(case, counts))
+        print_table("Whole runs on the pipeline's workers, one thread each", rows)
     if "memory" in options.tables:
         print_table("Operator's peak memory", attention.memory_rows(device, dtype))
         cases = [training.Case(*shape, True, numerics) for shape in shapes]
@@ -83,6 +108,9 @@ def main(argv: list[str] | None = None) -> None:
         if find_spec("timm") and find_spec("transformers"):
             rows = attached.attached_rows(device, dtype, options.repeats)
             print_table("Attached to other models, one training step", rows)
+            print_table(
+                "Added to each layer", [attached.overhead_row(device, dtype, options.repeats)]
+            )
         else:
             print("\nThe table of attached models needs `pip install timm transformers`.")
     if "finetuning" in options.tables and find_spec("timm"):  # the trainer alone may lack it

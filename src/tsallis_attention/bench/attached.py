@@ -32,10 +32,10 @@ class Subject(NamedTuple):
     causal: bool
 
 
-def vit_tiny(batch: int, device: torch.device) -> Subject:
+def vit_tiny(batch: int, device: torch.device, size: int = 224, width: int = 192) -> Subject:
     import timm
 
-    images = torch.randn(batch, 3, 224, 224, device=device)
+    images = torch.randn(batch, 3, size, size, device=device)
     labels = torch.randint(1000, (batch,), device=device)
 
     def materialise(model: nn.Module, weights: list[Tensor]) -> None:
@@ -46,7 +46,7 @@ def vit_tiny(batch: int, device: torch.device) -> Subject:
                 lambda _, inputs: weights.append(inputs[0])
             )
 
-    model = timm.create_model("vit_tiny_patch16_224").to(device)
+    model = timm.create_model("vit_tiny_patch16_224", img_size=size, embed_dim=width).to(device)
     return Subject(model, lambda model: F.cross_entropy(model(images), labels), materialise, False)
 
 
@@ -101,6 +101,18 @@ def attached_rows(
             memory = {way: peak_bytes(step, device) for way, step in steps.items()}
             row: dict[str, object] = {"model": name, "batch": batch}
             yield row | _columns(seconds, "ms", milliseconds) | _columns(memory, "MiB", mebibytes)
+
+
+def overhead_row(device: torch.device, dtype: torch.dtype, repeats: int) -> dict[str, object]:
+    """On one image of 17 tokens at width 12, where the arithmetic is next to nothing."""
+    subject = vit_tiny(1, device, size=64, width=12)
+    layers = len(list(subject.model.get_submodule("blocks").children()))
+    timings = time_side_by_side(training_steps(subject, device, dtype), device, 4 * repeats)
+    bare = timings.pop("bare").seconds
+    return {"a bare layer, ms": milliseconds(bare / layers)} | {
+        f"{way}, ms": milliseconds((timing.seconds - bare) / layers)
+        for way, timing in timings.items()
+    }
 
 
 def _columns(costs: Mapping[str, float], unit: str, show: Callable[[Any], str]) -> dict[str, str]:

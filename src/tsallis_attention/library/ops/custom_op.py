@@ -39,7 +39,9 @@ def implementation(problem: Problem) -> ModuleType:
     """The kernels for a GPU or a CPU where they apply, else the blockwise form."""
     if has_kernels(problem.query.device, problem.query.dtype, problem.head_size):
         return import_module("tsallis_attention.library.ops.kernels.host")
-    if problem.query.is_cpu and _HAS_LLVMLITE and problem.query.dtype != torch.float64:
+    sizes = problem.query.shape[3], problem.value.shape[3]
+    suits = problem.query.dtype != torch.float64 and all(0 < size <= 256 for size in sizes)
+    if problem.query.is_cpu and _HAS_LLVMLITE and suits:
         return import_module("tsallis_attention.library.ops.cpu.host")
     return blockwise
 
