@@ -106,10 +106,11 @@ class Block(nn.Module):
         query, key = self.query_norm(query), self.key_norm(key)
         dropping = self.drops_attention and token_words is not None
         ours = partial(attend, dropout_p=dropout if dropping else 0.0)
+        # Once compiled, our operator beats a CPU's SDPA even where its entropy is not wanted.
+        is_faster = value.is_cpu and torch.compiler.is_compiling() and not is_exporting()
         if q is not None:
             mixed, rows = ours(query, key, value, q=q)
-        # On a CPU our operator beats SDPA, even where its entropy is not wanted.
-        elif dropping or (value.is_cpu and not self.cls_only and not is_exporting()):
+        elif dropping or (is_faster and not self.cls_only):
             mixed, rows = ours(query, key, value, q=1)[0], None
         else:
             mixed, rows = F.scaled_dot_product_attention(query[:, :, wanted], key, value), None
