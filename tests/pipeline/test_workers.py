@@ -106,6 +106,13 @@ def test_what_the_fork_server_imports_never_asks_for_cuda():
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
+def test_a_progress_bar_in_a_worker_leaves_no_semaphore_to_warn_of():
+    start = "import multiprocessing, os, tqdm; multiprocessing.set_start_method('forkserver')"
+    code = f"{start}; import {local.WORKER}; tqdm.tqdm(disable=True); os._exit(0)"
+    ended = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert not ended.returncode and "leaked" not in ended.stderr
+
+
 @pytest.fixture
 def cluster(monkeypatch):
     pytest.importorskip("ray", reason="needs Ray, which has no build for Python 3.15")

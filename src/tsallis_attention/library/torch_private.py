@@ -1,7 +1,8 @@
 """All that is used of PyTorch and has no public name. Check this first after an upgrade."""
 
+import sys
 from collections.abc import Callable
-from ctypes import c_int64
+from ctypes import CDLL, c_int64, c_void_p
 from functools import cache
 from itertools import islice
 from typing import Any
@@ -21,6 +22,15 @@ CHECKPOINT_OPERATOR, NESTED_REGION_OPERATOR = "tag_activation_checkpoint", "invo
 
 def uncompiled(model: nn.Module) -> nn.Module:
     return getattr(model, "_orig_mod", model)
+
+
+@cache
+def parallel_for() -> Any:
+    """`torch_parallel_for` of the stable ABI, found through the module that links to it."""
+    library = "torch_cpu.dll" if sys.platform == "win32" else torch._C.__file__
+    function = CDLL(library).torch_parallel_for
+    function.argtypes = [c_int64, c_int64, c_int64, c_void_p, c_void_p]
+    return function
 
 
 def memory_events(profile: torch.autograd.profiler.profile) -> list[int]:

@@ -1,20 +1,21 @@
 """The fused operator as a PyTorch custom op, which autograd and torch.compile treat as one step."""
 
 from importlib import import_module
+from importlib.metadata import version
 from importlib.util import find_spec
 from types import ModuleType
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.torch_version import TorchVersion
 
 from tsallis_attention.library.ops import blockwise
 from tsallis_attention.library.ops.problem import STATISTICS, Forward, Problem
 
 _HAS_TRITON = find_spec("triton") is not None
-_HAS_LLVMLITE = (
-    find_spec("llvmlite") is not None
-)  # a trainer on another machine may have only torch
+# The library may be installed without its dependencies, beside no llvmlite or an old Numba's.
+_HAS_LLVMLITE = find_spec("llvmlite") and TorchVersion(version("llvmlite")) >= "0.46"
 _PROBLEM = (
     "Tensor query, Tensor key, Tensor value, Tensor? mask, Tensor q, "
     "Tensor? dropout_rate, Tensor? dropout_words, bool causal, float scale"

@@ -47,6 +47,7 @@ def backward(
 
 
 def _run(kernel: Callable[..., None], problem: Problem, given: Problem, *tensors: Tensor) -> None:
+    """`problem` is `given` in float32. `Head` names the inputs that both kernels take."""
     query, key, value, mask = problem[:4]
     q, rate, parts = float(problem.q), problem.dropout_rate, _parts(problem)
     near_one = abs(q - 1) < NEAR_ONE

@@ -2,10 +2,9 @@
 
 import struct
 from collections.abc import Callable, Hashable
-from ctypes import CDLL, c_int64, c_void_p, create_string_buffer
+from ctypes import create_string_buffer
 from functools import cache
 from itertools import count
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -23,6 +22,7 @@ from tsallis_attention.library.ops.cpu.language import (
     Variable,
     repeat,
 )
+from tsallis_attention.library.torch_private import parallel_for
 
 ELEMENTS = {torch.float32: FLOAT, torch.int32: WORD, torch.bool: BYTE}
 
@@ -50,17 +50,9 @@ def launch(
     layout = "".join("f4x" if isinstance(word, float) else "q" for word in words)
     packed = create_string_buffer(struct.pack(layout, *words))
     engine = _compile(kernel, settings, tuple(kinds))
-    if _parallel_for()(0, threads, 1, engine.get_function_address("work"), packed):
+    # A pool of our own would fight PyTorch's for the cores.
+    if parallel_for()(0, threads, 1, engine.get_function_address("work"), packed):
         raise RuntimeError("PyTorch could not run the attention kernel on its threads")
-
-
-@cache
-def _parallel_for() -> Any:
-    """It is part of PyTorch's stable ABI. A pool of our own would fight PyTorch's for the cores."""
-    library = next(Path(torch.__file__).with_name("lib").glob("*torch_cpu.[sd][oyl]*"))
-    function = CDLL(str(library)).torch_parallel_for
-    function.argtypes = [c_int64, c_int64, c_int64, c_void_p, c_void_p]
-    return function
 
 
 @cache

@@ -83,7 +83,7 @@ def forward_kernel(
             share = constant(1.0) / divisor
             for column in loop(size):
                 scatter(output[head.place], rows, mixed[column, at].load(lanes) * share, column)
-            for n, place in enumerate((0, 1, 3, 4, 5)):
+            for n, place in enumerate((0, 1, 3, 4, 5)):  # as `rows.finish` reads them
                 scatter(sums[place, *head.place], rows, running[n, at].load(lanes))
 
 

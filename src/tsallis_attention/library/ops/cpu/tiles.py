@@ -129,10 +129,11 @@ class Block:
         head = self.head
         if head.mask is None:
             return constant(1) > 0, constant(0) > 0
-        loads_whole = (head.keys >= KEYS) & (constant(0) + head.mask.strides[1]).equals(1)
+        row_step, key_step = (constant(0) + step for step in head.mask.strides)
+        loads_whole = (head.keys >= KEYS) & key_step.equals(1)
         shows, changes = (Variable(~loads_whole) for _ in range(2))
         with when(loads_whole):
-            for row in loop(where(constant(0) < head.mask.strides[0], self.count, 1)):
+            for row in loop(where(row_step > 0, self.count, 1)):
                 entries = head.mask[self.first + row, minimum(start, head.keys - KEYS)].load(KEYS)
                 hidden = self._hidden(entries)
                 shows.value |= (~hidden).any()
@@ -149,10 +150,8 @@ class Block:
             return
         with when(masked | (start + count > self.first + 1) if causal else masked):
             for at, rows in self.vectors():
-                lost, places = (
-                    Variable(constant(0.0, lanes)),
-                    vector([row.to(WORD, "trunc") for row in rows]),
-                )
+                lost = Variable(constant(0.0, lanes))
+                places = vector([row.to(WORD, "trunc") for row in rows])
                 for key in loop(count):
                     scores, hiding = tile[key, at].load(lanes), []
                     if causal:
@@ -178,9 +177,8 @@ class Block:
         def drop(weights: Value, key: Value) -> Value:
             mixed = (row_words ^ words[key].load()) * MIX_FIRST
             mixed = (mixed ^ ((mixed >> 16) & 0xFFFF)) * MIX_SECOND
-            return where(
-                mixed >= head.least_kept.to(WORD, "trunc"), weights * head.survivor_scale, 0
-            )
+            is_kept = mixed >= head.least_kept.to(WORD, "trunc")
+            return where(is_kept, weights * head.survivor_scale, 0)
 
         return drop
 
