@@ -13,6 +13,7 @@ from report.test_page import preset, results_of
 from tsallis_attention.study.common.layout import Arm
 from tsallis_attention.study.report.documents import page
 from tsallis_attention.study.report.figures.stability import stability_figure
+from tsallis_attention.study.report.maps import attention_maps
 from tsallis_attention.study.report.stability import rates, sensitivity, stability_table
 from tsallis_attention.study.train.record import as_text
 
@@ -42,9 +43,8 @@ def test_the_preset_is_reported_as_a_sweep():
     rows = {row[0]: row for (row,) in stability_table(results).groups}
     assert rows["floor"][1] == "0.001" and rows["qk_norm"][-1] == "3 of 3 seeds"
     assert float(rows["baseline"][3]) > 2 * float(rows["qk_norm"][3])
-    folded = re.search(
-        "<details><summary>The verdicts at each.*?</details>", page(results, {}, {}), re.S
-    )
+    html = page(results, {model: attention_maps(results, model) for model in results.models}, {})
+    folded = re.search("<details><summary>The verdicts at each.*?</details>", html, re.S)
     assert folded[0].count('class="verdict') == len(results.verdicts) > 5
     line = stability_figure(results).axes[0].lines[0].get_ydata()
     assert line[-1] == pytest.approx(100 * results.entry(Arm("lr-3e-2", "baseline"))["mean"])
