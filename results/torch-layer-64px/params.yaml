@@ -56,7 +56,7 @@ search:
   trials: 100  # unused: every setting is fixed
 
 reseed:
-  seeds: 10
+  seeds: 3
 
 statistics:
   reference: baseline
