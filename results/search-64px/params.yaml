@@ -1,4 +1,4 @@
-# Our own search: the `laptop` preset as it ships, scored on images that tuned nothing.
+# Our own search, scored on images that tuned nothing: the `laptop` preset, with the stem of `paper`.
 # The penalty helps only if it beats both the baseline and the control, after Holm's correction.
 # Every key is described in docs/params.md.
 
@@ -12,7 +12,7 @@ models:
     width: 128
     blocks: 4
     heads: 4
-    stem: pool
+    stem: stride
 
 variants:
   baseline: {}
