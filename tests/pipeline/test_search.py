@@ -4,11 +4,15 @@ import json
 import shutil
 from pathlib import Path
 
+import numpy as np
 import optuna
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from tsallis_attention.study.common.errors import StudyError
+from tsallis_attention.study.params.space import Range, allows, quantile
 from tsallis_attention.study.predict.weights import read_model
 from tsallis_attention.study.runs import search
 from tsallis_attention.study.runs.store import read_records
@@ -16,6 +20,7 @@ from tsallis_attention.study.stages import fetch
 
 TRIALS = Path("data/optimize/small/tsallis/trials.csv")
 PRUNING = {"training.max_epochs": 6, "search.pruning": "median", "search.pruning_warmup": 2}
+PAIRED = {"search.paired": True}
 TWELVE = {"search.trials": 12, "search.startup_trials": 4, "search.parallel": 3}
 
 
@@ -25,7 +30,7 @@ def afresh(pretend):
     return TRIALS.read_text()
 
 
-@pytest.mark.parametrize("options", [{}, PRUNING], ids=["plain", "pruning"])
+@pytest.mark.parametrize("options", [{}, PRUNING, PAIRED], ids=["plain", "pruning", "paired"])
 def test_trials_depend_on_neither_workers_nor_interruptions(pretend, options):
     pretend.set(TWELVE | options)
     assert pretend.search() == 12
@@ -57,6 +62,49 @@ def test_more_trials_and_seeds_train_only_the_new_ones(pretend):
     pretend.train()
     pretend.set({"reseed.seeds": 5})
     assert pretend.train() == 2 * 3
+
+
+def test_paired_arms_try_the_same_values_of_what_they_share(pretend):
+    # The variant's own settings sort before and between the shared ones, and it fixes one of those.
+    own = {"batch_size": 32, "label_smoothing": {"low": 0, "high": 0.2}}
+    pretend.set({f"variants.tsallis.space.{name}": value for name, value in own.items()})
+    pretend.set(PAIRED | {"search.trials": 4, "search.startup_trials": 4})
+    pretend.set({"search.space.weight_decay": [0, 0.001, 0.01, 0.1]})
+    assert pretend.search("baseline") == pretend.search("tsallis") == 4
+    ours, theirs = pd.read_csv(TRIALS), pd.read_csv("data/optimize/small/baseline/trials.csv")
+    assert ours[["lr", "weight_decay"]].equals(theirs[["lr", "weight_decay"]])
+    assert sorted(ours.weight_decay) == [0, 0.001, 0.01, 0.1]
+
+    pretend.set({"search.trials": 7, "search.startup_trials": 7})
+    assert pretend.search() == 3
+
+
+@given(st.integers(0, 2**31 - 1), st.text(min_size=1), st.integers(0, 6))
+def test_paired_draws_leave_no_part_of_a_range_untried(search_seed, name, doublings):
+    count = 2**doublings
+    shares = [search.paired_share(search_seed, name, number) for number in range(count)]
+    assert sorted(int(share * count) for share in shares) == list(range(count))
+
+
+def test_paired_draws_of_two_settings_are_unrelated():
+    lr, q = ([search.paired_share(0, name, n) for n in range(512)] for name in ("lr", "tsallis_q"))
+    counts, *_ = np.histogram2d(lr, q, bins=2, range=[(0, 1)] * 2)
+    assert abs(counts - 128).max() < 23  # four standard deviations
+
+
+@pytest.mark.parametrize(
+    ("setting", "values"),
+    [
+        (["a", "b"], ["a", "a", "b", "b"]),
+        (Range[int](low=1, high=4), [1, 2, 3, 4]),
+        (Range[int](low=1, high=40, log=True), [1, 3, 8, 23]),
+        (Range[float](low=-4, high=4), pytest.approx([-3, -1, 1, 3])),
+        (Range[float](low=1, high=256, log=True), pytest.approx([2, 8, 32, 128])),
+    ],
+)
+def test_even_shares_are_even_over_a_setting(setting, values):
+    assert [quantile(setting, eighths / 8) for eighths in (1, 3, 5, 7)] == values
+    assert all(allows(setting, quantile(setting, share)) for share in (0, 1 - 2**-53))
 
 
 def test_the_order_of_keys_changes_nothing(pretend):

@@ -61,6 +61,7 @@ class Training(_Recipe):
 class Search(Section):
     trials: RunCount
     startup_trials: Count = 20
+    paired: bool = False
     parallel: Count = 1
     pruning: Annotated[Literal["none", "median"], AnyCase] = "none"
     pruning_warmup: Count = 3

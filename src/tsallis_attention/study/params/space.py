@@ -116,6 +116,17 @@ def searched(dimensions: Dimensions) -> Dimensions:
     }
 
 
+def quantile(setting: Range[Any] | list[Any], share: float) -> Any:
+    """The value that lies `share` of the way through a range or a list, for 0 <= share < 1."""
+    if isinstance(setting, list):
+        return setting[int(share * len(setting))]
+    whole = isinstance(setting.low, int)
+    # Each whole number owns the unit around it, so the ends are as likely as their neighbours.
+    low, high = setting.low - whole / 2, setting.high + whole / 2
+    value = low * (high / low) ** share if setting.log else low + (high - low) * share
+    return min(max(round(value) if whole else value, setting.low), setting.high)
+
+
 def largest(setting: Any) -> Any:
     if isinstance(setting, Range):
         return setting.high

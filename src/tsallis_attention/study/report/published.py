@@ -38,7 +38,7 @@ def published(params: Params) -> dict[Arm, Published]:
 
 def _protocol(params: Params, arm: Arm) -> list[Any]:
     """What decides an arm's accuracy, less its seeds and what the paper does not specify."""
-    search = params.search.model_dump(include={"trials", "startup_trials", "pruning"})
+    search = params.search.model_dump(include={"trials", "startup_trials", "paired", "pruning"})
     return [
         params.data,
         params.models[arm.model].model_dump(exclude={"stem", "arms"}),

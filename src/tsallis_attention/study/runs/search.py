@@ -21,7 +21,7 @@ from optuna.trial import TrialState
 
 from tsallis_attention.study.common.errors import StudyError
 from tsallis_attention.study.common.layout import Arm
-from tsallis_attention.study.params.space import Range, searched
+from tsallis_attention.study.params.space import Range, quantile, searched
 from tsallis_attention.study.runs.catalog import Catalog, Promise
 from tsallis_attention.study.runs.job import Job, Pruner, pruned_at
 from tsallis_attention.study.train.metrics import METRICS
@@ -118,12 +118,17 @@ class FoldSearch:
 
     def _propose(self, number: int) -> None:
         self.study.sampler = self._sampler(number)
-        asked = self.study.ask({k: _distribution(v) for k, v in searched(self._space).items()})
+        options, settings = self._options, searched(self._space)
+        if options.paired and number < options.startup_trials:
+            self.study.enqueue_trial(
+                {k: quantile(v, paired_share(options.seed, k, number)) for k, v in settings.items()}
+            )
+        asked = self.study.ask({k: _distribution(v) for k, v in settings.items()})
         values = Hyperparameters.of(self._space | asked.params)
         pruner = None
-        if self._options.pruning == "median" and self.trials:
+        if options.pruning == "median" and self.trials:
             curves = [trial.curve for trial in self.trials if trial.status == "finished"]
-            pruner = Pruner(curves, self._options.pruning_warmup)
+            pruner = Pruner(curves, options.pruning_warmup)
         self.jobs.append(self._runs.trial(self._arm, number, values, pruner, self._fold))
         self._asked.append((asked, self._runs.submit(self.jobs[-1])))
 
@@ -156,6 +161,20 @@ class FoldSearch:
             else:
                 self.study.tell(asked, trial.score)
             self.trials.append(trial)
+
+
+def paired_share(seed: int, setting: str, number: int) -> float:
+    """Where in its range a start-up trial takes a setting: the same in every arm that has it.
+
+    Each is uniform, and the first 2, 4, 8, ... lie one in each half, quarter, eighth, ...
+    """
+    generator = np.random.default_rng([seed, *setting.encode()])
+    shares = generator.random(1)
+    while len(shares) <= number:
+        cells = 2 * len(shares)
+        empty = generator.permutation((shares * cells).astype(int) ^ 1)
+        shares = np.append(shares, (empty + generator.random(len(empty))) / cells)
+    return float(shares[number])
 
 
 def _distribution(setting: Range[Any] | list[Any]) -> BaseDistribution:

@@ -196,9 +196,10 @@ def final_settings(params: Params, records: Records) -> list[tuple[Arm, dict[str
 
 def search_method(params: Params) -> str:
     trials, drawn = params.search.trials, params.search.startup_trials
+    random = "paired random" if params.search.paired else "random"
     if trials <= drawn:
-        return f"{trials} random trial{'s' * (trials > 1)}"
-    return f"{trials} trials ({drawn} random, then {trials - drawn} of multivariate TPE)"
+        return f"{trials} {random} trial{'s' * (trials > 1)}"
+    return f"{trials} trials ({drawn} {random}, then {trials - drawn} of multivariate TPE)"
 
 
 def level(params: Params) -> str:

@@ -39,6 +39,7 @@ training:
 search:
   trials: 4
   startup_trials: 2  # drawn at random, before TPE takes over
+  paired: true  # those trials give every arm the same values of the settings that they share
   parallel: 2  # TPE proposals that may be in progress at once
   pruning: none  # or median
   seed: 0

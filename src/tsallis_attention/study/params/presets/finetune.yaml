@@ -34,6 +34,7 @@ training:
 search:
   trials: 3
   startup_trials: 3  # drawn at random, before TPE takes over
+  paired: true  # those trials give every arm the same values of the settings that they share
   parallel: 4  # TPE proposals that may be in progress at once
   seed: 0
   space:

@@ -38,6 +38,7 @@ training:
 search:
   trials: 20
   startup_trials: 8  # drawn at random, before TPE takes over
+  paired: true  # those trials give every arm the same values of the settings that they share
   parallel: 4  # TPE proposals that may be in progress at once
   pruning: none  # or median
   seed: 0
