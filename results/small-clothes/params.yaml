@@ -36,8 +36,8 @@ training:
   threads: 1  # for each run; runs share the cores
 
 search:
-  trials: 3
-  startup_trials: 3  # drawn at random, before TPE takes over
+  trials: 4  # one in each quarter of a range
+  startup_trials: 4  # drawn at random, before TPE takes over
   paired: true  # those trials give every arm the same values of the settings that they share
   parallel: 4  # TPE proposals that may be in progress at once
   seed: 0
