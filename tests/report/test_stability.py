@@ -40,6 +40,7 @@ def test_the_preset_is_reported_as_a_sweep():
     runs = {arm: list(map(with_probabilities, each)) for arm, each in made.runs.items()}
     results = replace(made, runs=runs)
     assert list(rates(results).values()) == [3e-4, 1e-3, 3e-3, 1e-2, 3e-2]
+    assert results.models == list(rates(results))
     rows = {row[0]: row for (row,) in stability_table(results).groups}
     assert rows["floor"][1] == "0.001" and rows["qk_norm"][-1] == "3 of 3 seeds"
     assert float(rows["baseline"][3]) > 2 * float(rows["qk_norm"][3])

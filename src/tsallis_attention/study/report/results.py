@@ -1,6 +1,7 @@
 """What the earlier stages wrote, in the order in which the report shows it."""
 
 import csv
+import re
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -44,7 +45,9 @@ class Results:
     # DVC takes a reordered params.yaml for the same one, so its order decides nothing here.
     @cached_property
     def models(self) -> list[str]:
-        return sorted(self.params.models, key=lambda name: (name != "small", name))
+        return sorted(
+            self.params.models, key=lambda name: (name != "small", _by_number(name), name)
+        )
 
     @cached_property
     def variants(self) -> list[str]:
@@ -106,3 +109,9 @@ class Results:
             sentences.verdicts(self.params, self.summary),
             key=lambda v: (self.variants.index(v.arm.variant), self.models.index(v.arm.model)),
         )
+
+
+def _by_number(name: str) -> list[str | float]:
+    """So that `width-64` sorts before `width-128`, and `lr-3e-4` before `lr-1e-3`."""
+    parts = re.split(r"(\d+(?:e-\d+)?)", name)
+    return [float(part) if index % 2 else part for index, part in enumerate(parts)]
