@@ -192,6 +192,13 @@ def test_shapes(device, shape):
     check(inputs(device, **shape))
 
 
+@pytest.mark.parametrize("heads", [(6, 2, 3), (4, 1, 2)], ids=str)
+def test_keys_and_values_may_be_grouped_differently(device, heads):
+    tensors = [torch.randn(2, count, 9, 16, device=device) for count in heads]
+    expected = torch.nn.functional.scaled_dot_product_attention(*tensors, enable_gqa=True)
+    assert relative_error(attend(*tensors, enable_gqa=True)[0], expected) < TOLERANCE[torch.float32]
+
+
 @pytest.mark.parametrize("scale", [0.03, 1.0, -0.3])
 def test_scale(device, scale):
     check(inputs(device), torch.randn(70, 70, device=device).requires_grad_(), scale=scale)

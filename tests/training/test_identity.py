@@ -137,3 +137,10 @@ def test_syntax_ignores_what_pythons_parse_differently():
     plain, padded = (ast.parse('line = f"{name:{width}}"') for _ in range(2))
     padded.body[0].value.values[0].format_spec.values.append(ast.Constant(""))
     assert list(identity.syntax_words(padded)) == list(identity.syntax_words(plain))
+
+    class Import(ast.AST):  # as Python 3.15 has it
+        _fields = ("names", "is_lazy")
+
+    ours = ast.parse("import json").body[0]
+    eager, lazy = (list(identity.syntax_words(Import(ours.names, flag))) for flag in (0, 1))
+    assert list(identity.syntax_words(ours)) == eager != lazy

@@ -100,7 +100,9 @@ def attend(
     rows_shape = (*leading, query.shape[-2])
     if attn_mask is not None:
         attn_mask = _mask_in_four_dimensions(attn_mask, (*rows_shape, key.shape[-2]))
-    key_leading = (*leading[:-1], math.lcm(_heads(key), _heads(value))) if leading else ()
+    # The kernels want as many key heads as value heads. Dynamo cannot trace `math.lcm` on 3.15.
+    grouped = leading and _heads(key) == _heads(value)
+    key_leading = (*leading[:-1], _heads(key)) if grouped else leading
     query = _in_four_dimensions(query, leading)
     key, value = _in_four_dimensions(key, key_leading), _in_four_dimensions(value, key_leading)
 

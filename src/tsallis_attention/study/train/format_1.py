@@ -9,6 +9,10 @@ TRAINERS = {
         "trainer 6501e215 or 3912bb85, which format 1 recorded alike"
     ),
     "98b1297e6ac78f39a782db282d439e01fe15b1a6f486511384376d4c118ac51e": "trainer 98b1297e",
+    # The same three, as they hashed themselves on Python 3.15.
+    "292f6904a0c6f2aacadb3972c2740eeaf01077381db26de915a5517659003854": "trainer 6501e215",
+    "7de4fd105947cd7e6cd5f3a542d9b0e8d4473e05cd8870feb34d9d35ce612551": "trainer 3912bb85",
+    "86d9fc2d010557d4e53db66952f568f8a083589d222e994167e0599044d8c7c1": "trainer 98b1297e",
 }
 HYPERPARAMETERS = {
     **dict.fromkeys(["weight_decay", "dropout", "label_smoothing"], 0),

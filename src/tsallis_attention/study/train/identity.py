@@ -119,6 +119,8 @@ def syntax_words(node: object) -> Iterator[str]:
     if isinstance(node, ast.AST):
         yield type(node).__name__
         for name, field in ast.iter_fields(node):
+            if name == "is_lazy" and not field:  # Python 3.15 gives every import this field
+                continue
             if words := list(syntax_words(field)):
                 yield from (name, *words)
         yield "end"
