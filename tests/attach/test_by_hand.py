@@ -55,7 +55,7 @@ def check_softmax(model, run, real=None, hidden=-50, called=None):
         run(twin, torch.float64)
     expected, bare = plain_penalty(reference.calls, "row"), run(model, torch.float32)
     with new_penalty(reduction="row").attach(model) as penalty:
-        output = run(called or model, torch.float32)
+        output = run(model if called is None else called, torch.float32)
         value = penalty()
         value.backward()
     expected.backward()

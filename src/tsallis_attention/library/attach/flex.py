@@ -23,7 +23,9 @@ def measure_flex(
     score_mod: Callable[..., Tensor],
     block_mask: tuple[Any, ...],
     scale: float,
-    *options: Any,
+    kernel_options: Any = None,
+    score_buffers: tuple[Any, ...] = (),  # what a traced function had captured
+    mask_buffers: tuple[Any, ...] = (),
 ) -> None:
     """`measure`, given the arguments of the operator under `flex_attention`."""
     batch, heads, queries, _ = query.shape
@@ -37,10 +39,10 @@ def measure_flex(
         places = [x.expand(scores.shape) for x in (sequence, head, row, column)]
         block = (sequence, head, row // height, column // width)
         columns = (keys + width - 1) // width
-        visible = _pointwise(mask_mod, *places) & _is_listed(partial, block, columns)
+        visible = _pointwise(mask_mod, places, mask_buffers) & _is_listed(partial, block, columns)
         if full[0] is not None:
             visible = visible | _is_listed(full, block, columns)
-        scores = _pointwise(score_mod, scores, *places)
+        scores = _pointwise(score_mod, [scores, *places], score_buffers)
         return scores, visible & ~far_below(scores)
 
     def rows(
@@ -63,11 +65,16 @@ def measure_flex(
     send_rows(scope, rows, query, (batch, heads, queries, keys), value.shape[3], real)
 
 
-def _pointwise(function: Callable[..., Tensor], *tensors: Tensor) -> Tensor:
+def _pointwise(
+    function: Callable[..., Tensor], tensors: list[Tensor], buffers: tuple[Any, ...]
+) -> Tensor:
+    def mapped(*scalars: Tensor) -> Tensor:
+        return function(*scalars, *buffers)
+
     for _ in range(4):
-        function = torch.vmap(function)
+        mapped = torch.vmap(mapped)
     with indexing_by_scalars():
-        return function(*tensors)
+        return mapped(*tensors)
 
 
 def _is_listed(blocks: tuple[Tensor, Tensor], block: tuple[Tensor, ...], columns: int) -> Tensor:
