@@ -229,8 +229,20 @@ def test_import_says_when_runs_are_of_other_code(pretend):
     Path(".runs/v2").rename("out")
     for file in Path("out").glob("*/record.json"):
         file.write_text(file.read_text().replace('"code": "', '"code": "other'))
-    assert "3 of them were made with other code or data" in tsallis("runs", "import", "out")
+    assert "3 of them were made with other code" in tsallis("runs", "import", "out")
     assert pretend.search() == 3
+
+
+def test_import_does_not_write_off_runs_of_images_that_are_yet_to_be_packed(pretend):
+    pretend.search()
+    Path(".runs/v2").rename("out")
+    pretend.set({"data.holdout": 0.2})
+    fetch.run(pretend.params)
+    pretend.set({"data.holdout": 0.1})
+    output = tsallis("runs", "import", "out")
+    assert "3 of them are of other images" in output and "will not use" not in output
+    fetch.run(pretend.params)
+    assert pretend.search() == 0
 
 
 def test_runs_from_a_gpu_finish_the_study_on_a_machine_without_one(pretend):

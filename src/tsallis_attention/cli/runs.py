@@ -102,14 +102,12 @@ def import_runs(paths: list[Path]) -> None:
             except DAMAGE as error:
                 faults.append(explain(source, error))
     print(f"Imported {len(added)} runs; {len(seen) - len(added)} were in the store already.")
+    if foreign := sum(run.origin.code != code_key(run.settings) for run in added.values()):
+        print(f"{foreign} of them were made with other code, so this study will not use them.")
     data = PackedData.open(PACKED).fingerprint if (PACKED / MANIFEST).exists() else None
-    if foreign := sum(
-        run.origin.code != code_key(run.settings) or data not in (None, run.origin.data)
-        for run in added.values()
-    ):
-        print(
-            f"{foreign} of them were made with other code or data, so this study will not use them."
-        )
+    if unpacked := sum(data not in (None, run.origin.data) for run in added.values()):
+        # The packed images may be those of earlier params.
+        print(f"{unpacked} of them are of other images than {PACKED} holds at present.")
     if faults:
         raise StudyError("cannot read " + "\n  and ".join(faults))
 
