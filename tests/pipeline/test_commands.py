@@ -229,7 +229,8 @@ def test_import_says_when_runs_are_of_other_code(pretend):
     Path(".runs/v2").rename("out")
     for file in Path("out").glob("*/record.json"):
         file.write_text(file.read_text().replace('"code": "', '"code": "other'))
-    assert "3 of them were made with other code" in tsallis("runs", "import", "out")
+    output = tsallis("runs", "import", "out")
+    assert "3 of them were made with other code, so this study will not use them" in output
     assert pretend.search() == 3
 
 

@@ -105,9 +105,9 @@ def import_runs(paths: list[Path]) -> None:
     if foreign := sum(run.origin.code != code_key(run.settings) for run in added.values()):
         print(f"{foreign} of them were made with other code, so this study will not use them.")
     data = PackedData.open(PACKED).fingerprint if (PACKED / MANIFEST).exists() else None
-    if unpacked := sum(data not in (None, run.origin.data) for run in added.values()):
+    if unmatched := sum(data not in (None, run.origin.data) for run in added.values()):
         # The packed images may be those of earlier params.
-        print(f"{unpacked} of them are of other images than {PACKED} holds at present.")
+        print(f"{unmatched} of them are of other images than {PACKED} holds at present.")
     if faults:
         raise StudyError("cannot read " + "\n  and ".join(faults))
 
