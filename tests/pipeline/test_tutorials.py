@@ -4,10 +4,14 @@ import re
 import shlex
 
 import pandas as pd
+import pytest
 import torch
 import yaml
 from own_data.photos import write_photos
 from pipeline.studies import PROJECT, REMOVE, Study, stages_run
+
+# Groups start first. Left to the end, these keep one core busy while the other waits.
+pytestmark = pytest.mark.xdist_group("long")
 
 MODEL = {"width": 32, "blocks": 1, "heads": 2}
 QUICK = {"data.image_size": 8, "training.max_epochs": 1, "training.compile": False}

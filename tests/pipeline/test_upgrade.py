@@ -8,6 +8,8 @@ import pytest
 import yaml
 from pipeline.studies import ONE_ARM, PROJECT, TINY, Study, edited, runs_trained, tsallis
 
+pytestmark = pytest.mark.xdist_group("long")
+
 RELEASE = "f04378f"
 RESEED, OUTPUT = "reseed@small-tsallis", "data/reseed/small/tsallis"
 # Leaves the third seed with a checkpoint and no record, and is no edit to the trainer.
