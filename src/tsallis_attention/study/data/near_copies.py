@@ -47,15 +47,18 @@ def near_copies(thumbnails: Thumbnails, count: int) -> np.ndarray:
     shown = outlines[:, 0].any(1)
     pairs, rivals = _alike(outlines, np.flatnonzero(shown))
     excess = np.full(len(pairs), np.inf)  # a checked pair's mismatch, over what it is allowed
+    firsts, seconds = pairs.T  # named, as mypy takes half a minute over deeply nested indexing
     groups = np.arange(count)
     # Each round checks one pair a group, so a picture with many copies costs no more than them.
     for _ in range(ROUNDS):
         checked = np.isfinite(excess)
-        failures = np.bincount(pairs[checked & (excess > 1), 0], minlength=count)
-        apart = groups[pairs[:, 0]] != groups[pairs[:, 1]]
-        due = np.flatnonzero(apart & ~checked & (failures[pairs[:, 0]] < MAX_FAILURES))
-        due = due[np.unique(groups[pairs[due, 0]], return_index=True)[1]]
-        due = due[np.unique(np.sort(pairs[due]), axis=0, return_index=True)[1]]
+        failures = np.bincount(firsts[checked & (excess > 1)], minlength=count)
+        apart = groups[firsts] != groups[seconds]
+        due = np.flatnonzero(apart & ~checked & (failures[firsts] < MAX_FAILURES))
+        _, one_a_group = np.unique(groups[firsts[due]], return_index=True)
+        due = due[one_a_group]
+        _, one_way = np.unique(np.sort(pairs[due]), axis=0, return_index=True)
+        due = due[one_way]
         for part in _batches(due):
             excess[part] = _excess(thumbnails, pairs[part], rivals[part])
         groups = _join(count, pairs, excess)
@@ -184,9 +187,10 @@ def _fit(
 
 def _join(count: int, pairs: np.ndarray, excess: np.ndarray) -> np.ndarray:
     """Link the copies, but ask for ever closer ones where they chain into too large a group."""
-    linked = excess <= 1
+    firsts, linked = pairs[:, 0], excess <= 1
     for limit in (0.7, 0.5, 0.3):
         groups = components(count, pairs[linked])
-        chained = np.bincount(groups)[groups[pairs[:, 0]]] > max(2 * NEIGHBOURS, count / 20)
+        sizes = np.bincount(groups)[groups]
+        chained = sizes[firsts] > max(2 * NEIGHBOURS, count / 20)
         linked &= ~chained | (excess <= limit)
     return components(count, pairs[linked])
